@@ -1,0 +1,1 @@
+"""The graph IR: typed tensors and TOSA's operators."""

@@ -1,0 +1,81 @@
+"""The graph IR's operators: TOSA 1.0's integer profile, and a few that only the host runs.
+
+Semantics are TOSA's. Zero points, shapes, pads and shifts, which TOSA passes as constant
+operands, are attributes here. `pad` is (top, bottom, left, right). Unlike in TOSA, a window's
+padded extent need not divide by its stride: the output size is rounded down.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An operator's operands and attributes, by name. A last operand `*x` is a list."""
+
+    operands: tuple[str, ...]
+    attrs: tuple[str, ...]
+    note: str = ""
+
+
+def _operator(operands: str, attrs: str = "", note: str = "") -> Operator:
+    return Operator(tuple(operands.split()), tuple(attrs.split()), note)
+
+
+_CONVOLUTION = "pad stride dilation input_zp weight_zp"
+_UNARY = "abs bitwise_not clz logical_not identity cast"
+_BINARY = (
+    "add sub maximum minimum intdiv bitwise_and bitwise_or bitwise_xor logical_and logical_or "
+    "logical_xor logical_left_shift logical_right_shift equal greater greater_equal"
+)
+_REDUCTIONS = "reduce_all reduce_any reduce_max reduce_min reduce_sum argmax"
+
+OPERATORS: dict[str, Operator] = {
+    "conv2d": _operator(
+        "input weight bias",
+        f"{_CONVOLUTION} groups",
+        "weight is [K, R, S, C / groups] and bias [K]; a dense layer is a 1×1 conv2d",
+    ),
+    "depthwise_conv2d": _operator(
+        "input weight bias", _CONVOLUTION, "weight is [R, S, C, M] and bias [C × M]"
+    ),
+    "conv3d": _operator("input weight bias", _CONVOLUTION),
+    "transpose_conv2d": _operator("input weight bias", "out_pad stride input_zp weight_zp"),
+    "matmul": _operator("a b", "a_zp b_zp"),
+    "avg_pool2d": _operator("input", "kernel stride pad input_zp output_zp"),
+    "max_pool2d": _operator("input", "kernel stride pad"),
+    "rescale": _operator(
+        "input multiplier shift",
+        "input_zp output_zp rounding",
+        "multiplier (i32) and shift (i8) are [1] or [channels]; rounding is single, double or "
+        "even (ties to even); saturates to the result's type",
+    ),
+    "clamp": _operator("input", "min max"),
+    "table": _operator("input table"),
+    **dict.fromkeys(_UNARY.split(), _operator("input")),
+    "negate": _operator("input", "input_zp output_zp"),
+    **dict.fromkeys(_BINARY.split(), _operator("a b")),
+    "mul": _operator("a b", "shift"),
+    "arithmetic_right_shift": _operator("a b", "round"),
+    "select": _operator("condition a b"),
+    **dict.fromkeys(_REDUCTIONS.split(), _operator("input", "axis")),
+    "concat": _operator("*inputs", "axis"),
+    "pad": _operator("input", "padding value", "padding is (before, after) for each axis, flat"),
+    "reshape": _operator("input", "shape"),
+    "reverse": _operator("input", "axis"),
+    "slice": _operator("input", "start size"),
+    "tile": _operator("input", "multiples"),
+    "transpose": _operator("input", "perms"),
+    "gather": _operator("values indices"),
+    "scatter": _operator("values indices input"),
+    "resize": _operator("input", "scale offset border mode", "mode is nearest or bilinear"),
+    "softmax": _operator(
+        "input",
+        "multiplier shift diff_min",
+        "tflite-micro's fixed-point softmax of 8-bit values, over the last axis",
+    ),
+    "quantize": _operator(
+        "input", "scale zero_point rounding", "from f32; ties go away (from zero) or to even"
+    ),
+    "dequantize": _operator("input", "scale zero_point", "to f32"),
+    "call": _operator("*inputs", "function", "runs an outlined region"),
+}

@@ -1,0 +1,1 @@
+"""Readers that turn a MODEL into a graph."""

@@ -1,0 +1,1 @@
+"""The loop IR: blocks of affine reads and writes, and the loops around them."""

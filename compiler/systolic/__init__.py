@@ -1,0 +1,1 @@
+"""The backend for the systolic accelerator, and its instruction set."""

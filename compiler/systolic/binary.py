@@ -1,0 +1,67 @@
+"""What the systolic backend makes of a region: code, constants, and where the tensors lie."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from systolab.compiler.systolic.encoding import decode
+from systolab.compiler.systolic.isa import Instruction
+from systolab.compiler.tensor import Array, Constant, TensorType
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A tensor that lies whole in external memory, row-major and little-endian."""
+
+    name: str
+    type: TensorType
+    address: int
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """Which elements of a graph's tensor a `Post` instruction makes.
+
+    Its (y, x, channel) is element offset + y·stride_y + x·stride_x + channel of the flat tensor.
+    Engines don't need probes to run; they serve to compare inner tensors with the golden model.
+    """
+
+    tensor: str
+    offset: int
+    stride_y: int
+    stride_x: int
+
+
+@dataclass(frozen=True)
+class Binary:
+    """One start of the device. Addresses count from the base register.
+
+    External memory holds `constants` (u8) at 0, then the tensors, then the code.
+    """
+
+    code: bytes
+    code_address: int  # a multiple of 4 KiB
+    constants: Constant
+    inputs: tuple[Binding, ...]
+    outputs: tuple[Binding, ...]
+    layers: tuple[str, ...]  # the names behind the instructions' `layer` field
+    probes: Mapping[int, Probe]  # by a Post's place among the Post instructions
+
+    @cached_property
+    def instructions(self) -> list[Instruction]:
+        return decode(self.code)
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.code_address + len(self.code)
+
+    def segments(self, inputs: Mapping[str, Array]) -> list[tuple[int, Array]]:
+        """The (address, bytes) that external memory must hold at the start."""
+        tensors = [
+            (binding.address, np.ascontiguousarray(inputs[binding.name]).reshape(-1).view(np.uint8))
+            for binding in self.inputs
+        ]
+        code = np.frombuffer(self.code, np.uint8)
+        return [(0, self.constants.array), *tensors, (self.code_address, code)]

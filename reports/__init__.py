@@ -1,0 +1,1 @@
+"""Plots, reports, sweeps, area and energy."""

@@ -1,0 +1,1 @@
+"""The golden, instruction-level and cycle models, and the runtime that joins steps."""

@@ -1,0 +1,58 @@
+"""When things happened in one start of the device, as the cycle model or the RTL tells it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+CAUSES = {
+    "useful": "useful work",
+    "idle_cells": "idle cells",
+    "fill_drain": "fill and drain",
+    "weight_load": "weight load",
+    "memory": "waiting on memory",
+    "post": "post-processing",
+    "control": "control",
+}
+
+EVENTS = {
+    "macs": "multiply-accumulates of cells that held real operands",
+    "post_values": "values through post-processing",
+    "external_read_activation": "bytes loaded into the scratchpad",
+    "external_read_weight": "bytes loaded into the weight buffer",
+    "external_read_parameter": "bytes loaded into the parameter buffer",
+    "external_read_instruction": "bytes of instructions fetched",
+    "external_write_activation": "bytes stored",
+    "scratchpad_read_input": "bytes of windows streamed, padding included",
+    "scratchpad_read_residual": "bytes of residuals read",
+    "scratchpad_write_output": "bytes written by post-processing",
+    "weight_read": "bytes read from the weight buffer",
+    "parameter_read": "bytes read from the parameter buffer",
+    "accumulator_read": "sums read",
+    "accumulator_write": "sums written",
+}
+
+
+@dataclass(frozen=True)
+class LayerTiming:
+    """A cycle belongs to the oldest unfinished layer; an event to its instruction's layer."""
+
+    layer: int  # the instructions' `layer` field
+    causes: Mapping[str, int]  # cycles, by the keys of CAUSES
+    events: Mapping[str, int] | None  # by the keys of EVENTS; the RTL counts only their totals
+
+    @property
+    def cycles(self) -> int:
+        return sum(self.causes.values())
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Cycles count from the start command to the interrupt."""
+
+    cycles: int
+    starts: NDArray[np.int64]  # of each instruction, in program order
+    ends: NDArray[np.int64]
+    layers: tuple[LayerTiming, ...]  # in rising order; their cycles add up to `cycles`
+    events: Mapping[str, int]  # totals, by the keys of EVENTS

@@ -1,0 +1,1 @@
+"""Benches, simulator runners, regression suites and failure diagnosis."""
