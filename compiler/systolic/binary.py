@@ -38,12 +38,13 @@ class Probe:
 class Binary:
     """One start of the device. Addresses count from the base register.
 
-    External memory holds `constants` (u8) at 0, then the tensors, then the code.
+    External memory holds the tensors, then `constants` (u8), then the code.
     """
 
     code: bytes
     code_address: int  # a multiple of 4 KiB
     constants: Constant
+    constants_address: int
     inputs: tuple[Binding, ...]
     outputs: tuple[Binding, ...]
     layers: tuple[str, ...]  # the names behind the instructions' `layer` field
@@ -64,4 +65,4 @@ class Binary:
             for binding in self.inputs
         ]
         code = np.frombuffer(self.code, np.uint8)
-        return [(0, self.constants.array), *tensors, (self.code_address, code)]
+        return [*tensors, (self.constants_address, self.constants.array), (self.code_address, code)]
