@@ -1,0 +1,183 @@
+"""What a run, an estimate or an inspection found. The classes mirror `result.json`.
+
+What was not measured is None. Cycles and events are those of one sample.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from systolab.compiler.target import Target
+from systolab.compiler.tensor import Array
+
+Status = Literal["pass", "fail", "unchecked"]
+Counts = Mapping[str, int]
+
+BUFFERS = ("scratchpad", "weight", "accumulator", "parameter")  # each has a target field *_kib
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A layer's size in the model, whatever the hardware."""
+
+    input_bytes: int
+    weight_bytes: int
+    output_bytes: int
+    filters: int  # output channels of its convolution; 0 if it has none
+    depth: int  # multiply-accumulates for each output
+
+
+@dataclass(frozen=True)
+class ArrayUse:
+    """How a layer's instructions fill the array. Slots are cells × cycles of streaming."""
+
+    depthwise: bool
+    passes: int  # weight tiles swapped in
+    streamed: int  # cycles in which operands enter the array
+    filled_slots: int  # cells that hold a weight of the layer
+    idle_column_slots: int  # columns beyond the last filter
+    idle_row_slots: int  # the rest: rows beyond a fold's or a kernel's end
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """What the compiler chose for a layer."""
+
+    tiles: Counts  # a tile's extent, by axis
+    resident: tuple[str, ...]  # of "input" and "output": those that never leave the chip
+    used: Counts  # the most bytes in use while it runs, by the names of BUFFERS
+
+
+@dataclass(frozen=True)
+class LayerResult:
+    """One operator of the user's model. One that is fused or on the host takes 0 cycles."""
+
+    name: str
+    op: str
+    placement: str  # accelerator, host, or a user backend's name
+    reason: str | None  # why it is on the host
+    macs: int
+    cycles: int | None = None
+    rtl_cycles: int | None = None
+    causes: Counts | None = None  # cycles, by the keys of timing.CAUSES
+    rtl_causes: Counts | None = None
+    events: Counts | None = None  # by the keys of timing.EVENTS
+    shape: Shape | None = None
+    array: ArrayUse | None = None
+    tiling: Tiling | None = None
+    peers: Counts = field(default_factory=dict)  # other tools' cycles, by the tool's name
+
+    @property
+    def final_cycles(self) -> int:
+        """The RTL's cycles where it ran, else the model's."""
+        return (self.cycles if self.rtl_cycles is None else self.rtl_cycles) or 0
+
+    @property
+    def final_causes(self) -> Counts:
+        return self.rtl_causes or self.causes or {}
+
+    def utilisation(self, target: Target) -> float | None:
+        """The share of the multipliers' time that went into the layer's own arithmetic."""
+        return self.macs / (self.final_cycles * target.multipliers) if self.final_cycles else None
+
+
+@dataclass(frozen=True)
+class Macs:
+    total: int
+    accelerator: int
+
+
+@dataclass(frozen=True)
+class Cycles:
+    model: int | None = None
+    rtl: int | None = None
+
+
+@dataclass(frozen=True)
+class Events:
+    """Totals by the keys of timing.EVENTS."""
+
+    model: Counts | None = None
+    rtl: Counts | None = None
+
+
+@dataclass(frozen=True)
+class Compared:
+    """Values that the engine computed on the device, against the golden model's."""
+
+    values: int | None = None
+    mismatches: int | None = None
+
+
+@dataclass(frozen=True)
+class Seconds:
+    compile: float | None = None
+    build: float | None = None
+    simulate: float | None = None
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Every instruction, in program order; the device's starts are laid end to end."""
+
+    layer: NDArray[np.int64]  # an index into `Result.layers`
+    opcode: NDArray[np.int64]
+    start: NDArray[np.int64]
+    end: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Result:
+    """`outputs` and `timeline` are saved beside `result.json`, and all else in it."""
+
+    status: Status
+    engine: str | None  # icarus, verilator or model
+    model: str  # the network's name
+    target: Target
+    macs: Macs
+    layers: tuple[LayerResult, ...]
+    cycles: Cycles = Cycles()
+    events: Events = Events()
+    compared: Compared = Compared()
+    samples: int | None = None
+    seconds: Seconds = Seconds()
+    failures: tuple[str, ...] = ()  # why the status is "fail", the first cause first
+    notes: tuple[str, ...] = ()
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    outputs: tuple[Array, ...] | None = field(default=None, compare=False, repr=False)
+    timeline: Timeline | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def final_cycles(self) -> int:
+        """The RTL's cycles where it ran, else the model's."""
+        return (self.cycles.model if self.cycles.rtl is None else self.cycles.rtl) or 0
+
+    @property
+    def final_events(self) -> Counts:
+        return self.events.rtl or self.events.model or {}
+
+    @property
+    def causes(self) -> Counts:
+        return add_counts(layer.final_causes for layer in self.layers)
+
+    @property
+    def utilisation(self) -> float | None:
+        slots = self.final_cycles * self.target.multipliers
+        return self.macs.accelerator / slots if slots else None
+
+
+def add_counts(parts: Iterable[Counts]) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for part in parts:
+        total.update({key: int(count) for key, count in part.items()})
+    return dict(total)
+
+
+def target_fields(target: Target) -> dict[str, Any]:
+    """Every field of the target, then the totals that follow from them."""
+    given = {item.name: getattr(target, item.name) for item in fields(target)}
+    return {**given, "multipliers": target.multipliers, "sram_kib": target.sram_kib}
