@@ -21,7 +21,7 @@ from systolab.sim.timing import LayerTiming, Timing
 def result():
     """GEMM 7×17×13 on 4×4, started twice, and a layer on the host."""
     code = encode([Load(), Conv(width=7, channels=17, run=13)])
-    binary = Binary(code, 0, Constant.of(np.zeros(0, np.uint8)), (), (), ("=gemm",), {})
+    binary = Binary(code, 0, Constant.of(np.zeros(0, np.uint8)), 0, (), (), ("=gemm",), {})
     events = {"external_read_weight": 221}
     layers = (LayerTiming(0, {"useful": 140, "memory": 60}, events),)
     timing = Timing(200, np.array([5, 60]), np.array([59, 199]), layers, events)
