@@ -1,0 +1,75 @@
+# `make help` lists the targets. Each does the set-up that it needs.
+
+PYTHON ?= python3
+SIM    ?= icarus
+DIM    ?=
+MODEL  ?=
+
+BIN      := .venv/bin
+VENV     := .venv/installed
+SYSTOLAB := $(BIN)/systolab
+LAYERS   := compiler rtl sim testbench reports
+VIEW     := build/view/systolab
+
+DIGITS     := examples/digits/digits.tflite --input examples/digits/seven.npy
+DIM_OPTION  = $(if $(DIM),--dim "$(DIM)")
+SIM_TOOL    = $(or $(filter icarus verilator,$(SIM)),$(error SIM must be icarus or verilator, not "$(SIM)"))
+
+.DEFAULT_GOAL := help
+.PHONY: help setup sim test lint regress mutate bench plots wheel lock clean view icarus verilator yosys
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile
+
+setup: icarus verilator yosys ## Make .venv, and get Icarus, Verilator and Yosys where they are missing
+
+sim: icarus ## Run a network on the RTL (MODEL, DIM, SIM, WAVES=1)
+	@$(MAKE) --no-print-directory --silent $(SIM_TOOL)
+	$(SYSTOLAB) run $(if $(MODEL),"$(MODEL)",$(DIGITS)) --on $(SIM) --out build/sim $(DIM_OPTION) $(if $(filter 1,$(WAVES)),--waves) $(if $(COCOTB_RANDOM_SEED),--seed $(COCOTB_RANDOM_SEED))
+
+test: setup ## Run the tests, but for the slow ones
+	$(BIN)/pytest -n auto --dist worksteal -m "not slow"
+
+lint: view verilator ## Check style, types and the Verilog
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy -p systolab
+
+regress: setup ## Run the cocotb suites (MODEL, DIM, SIM, WAVES=1, COCOTB_*)
+	$(SYSTOLAB) regress --out build/regress $(DIM_OPTION)
+
+mutate: setup ## Plant faults in the RTL, and count those that the suites catch
+	$(SYSTOLAB) mutate
+
+bench: setup ## Measure cycles and speed beside Vela and SCALE-Sim (PARTS, CORPUS)
+	$(BIN)/python -m benchmarks $(PARTS) $(if $(CORPUS),--corpus "$(CORPUS)")
+
+plots: verilator ## Draw cycles and utilisation against dimension, model against RTL, and a roofline
+	$(SYSTOLAB) sweep "$(or $(MODEL),zoo:resnet8)" --dim $(or $(DIM),4,8,16,32) --confirm 2 --out build/plots
+
+wheel: $(VENV) ## Build the sdist and the wheel in dist/
+	rm -rf dist
+	$(BIN)/pyproject-build
+
+lock: ## Pin the newest versions that pyproject.toml allows
+	rm -rf build/lock && $(PYTHON) -m venv build/lock
+	build/lock/bin/python -m pip install --quiet -e ".[dev]"
+	build/lock/bin/python -m pip freeze --exclude-editable > requirements.lock
+
+clean: ## Remove what was built, but not .venv or .tools
+	rm -rf build dist
+
+$(VENV): pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=...")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable ".[dev]"
+	@touch $@
+
+icarus verilator yosys: $(VENV)
+	@sh scripts/get-tool.sh $@
+
+# mypy cannot follow the package-dir mapping of pyproject.toml, but it follows links.
+view: $(VENV)
+	@mkdir -p $(VIEW)
+	@find -L $(VIEW) -maxdepth 1 -type l -delete
+	@for path in $(LAYERS) systolab/*; do test -e $(VIEW)/$${path##*/} || ln -s ../../../$$path $(VIEW)/; done

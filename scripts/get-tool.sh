@@ -1,0 +1,63 @@
+#!/bin/sh
+# Gets icarus, verilator or yosys if it is missing. The Makefile runs this in the checkout's root.
+#
+# With a conda-family tool at hand, the package goes into .tools/ and needs no root. Its programs
+# are reached through .venv/bin, where Systolab looks, so that the Python and the compiler that come
+# with it never shadow the user's. Without one, the system's package manager is used.
+set -eu
+
+tool=$1
+case $tool in
+  icarus) package=iverilog programs="iverilog vvp" ;;
+  verilator) package=verilator programs="verilator verilator_coverage" ;;
+  yosys) package=yosys programs="yosys yosys-abc" ;;
+  *) echo "usage: $0 icarus|verilator|yosys" >&2; exit 2 ;;
+esac
+
+have() { command -v "$1" > /dev/null 2>&1; }
+
+say_and_run() { echo "+ $*"; "$@"; }
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then say_and_run "$@"; else say_and_run sudo "$@"; fi
+}
+
+from_conda_forge() {
+  prefix=$PWD/.tools/$tool
+  echo "$tool is missing: installing it from conda-forge into .tools/$tool"
+  rm -rf "$prefix"
+  say_and_run "$1" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$package" || return
+  for program in $programs; do
+    cat > ".venv/bin/$program" <<WRAPPER
+#!/bin/sh
+tools=\$(cd "\$(dirname "\$0")/../../.tools/$tool/bin" && pwd)
+PATH=\$PATH:\$tools exec "\$tools/$program" "\$@"
+WRAPPER
+    chmod +x ".venv/bin/$program"
+  done
+}
+
+from_system() {
+  echo "$tool is missing: installing it with the system's package manager"
+  if have apt-get; then
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$package"
+  elif have dnf; then
+    as_root dnf install -y "$package"
+  elif have pacman; then
+    as_root pacman -S --noconfirm "$package"
+  elif have brew; then
+    say_and_run brew install "$(echo "$package" | sed s/iverilog/icarus-verilog/)"
+  else
+    echo "No package manager was found. Install $package, or micromamba, and try again." >&2
+    exit 3
+  fi
+}
+
+if have "$package" || { [ -x ".venv/bin/$package" ] && [ -d ".tools/$tool" ]; }; then
+  exit 0
+fi
+for conda in micromamba mamba conda; do
+  if have "$conda" && from_conda_forge "$conda"; then exit 0; fi
+done
+from_system
