@@ -1,0 +1,129 @@
+"""Proves, with no data, that a program means the same however the hardware overlaps it."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from systolab.compiler.errors import CheckError
+from systolab.compiler.systolic.binary import Binary
+from systolab.compiler.systolic.isa import Instruction, Mix, Post, Table, Transfer, Unit
+from systolab.compiler.target import Target
+from systolab.sim.functional.footprints import (
+    Access,
+    Memory,
+    accesses,
+    bank_field,
+    on_chip_sizes,
+)
+from systolab.sim.functional.legality import broken_rules
+from systolab.sim.functional.order import WAIT_FIELDS, Order, waits_of
+
+
+def check(binary: Binary, target: Target) -> None:
+    """Raises CheckError at the first instruction that the hardware may not run.
+
+    That is one with an illegal field, an address out of range or in a bank that it does not name,
+    a read of what nothing wrote, or a dependency that no wait covers.
+    """
+    checker = _Checker(binary, target)
+    for index, instruction in enumerate(binary.instructions):
+        if fault := next(checker.faults(instruction), None):
+            raise CheckError(f"{describe(binary, index)}: {fault}")
+    for binding in binary.outputs:
+        defined = checker.defined[Memory.EXTERNAL][binding.address :][: binding.type.nbytes]
+        if not defined.all():
+            raise CheckError(f"no instruction stores byte {defined.argmin()} of {binding.name}")
+
+
+def describe(binary: Binary, index: int) -> str:
+    instruction = binary.instructions[index]
+    kind = type(instruction).__name__.lower()
+    return f"instruction {index} ({kind}, layer {layer_name(binary, instruction.layer)})"
+
+
+def layer_name(binary: Binary, layer: int) -> str:
+    return binary.layers[layer] if layer < len(binary.layers) else str(layer)
+
+
+class _Checker:
+    def __init__(self, binary: Binary, target: Target) -> None:
+        self.binary = binary
+        self.target = target
+        self.order = Order()
+        self.seen: set[type[Instruction]] = set()
+        sizes = on_chip_sizes(target) | {Memory.EXTERNAL: binary.memory_bytes}
+        # How many lanes of each address hold a value; a byte has one.
+        self.defined = {
+            memory: np.zeros(size, np.uint16 if memory is Memory.ACCUMULATORS else np.uint8)
+            for memory, size in sizes.items()
+        }
+        given = [(binding.address, binding.type.nbytes) for binding in binary.inputs]
+        given.append((binary.constants_address, binary.constants.type.nbytes))
+        for address, size in given:
+            self.defined[Memory.EXTERNAL][address : address + size] = 1
+
+    def faults(self, instruction: Instruction) -> Iterator[str]:
+        """Takes the next instruction. Each test relies on those before it, so stop at a fault."""
+        yield from broken_rules(instruction, self.target)
+        yield from self._context(instruction)
+        ended = self.order.ended_before(instruction)
+        touched = []
+        for access in accesses(instruction, self.target):
+            yield from self._bounds(instruction, access)
+            yield from self._races(instruction.unit, ended, access)
+            yield from self._definition(access)
+            touched.append(access)
+        self.order.append(instruction.unit, ended, touched)
+        self.seen.add(type(instruction))
+
+    def _context(self, instruction: Instruction) -> Iterator[str]:
+        for name, wait, issued in zip(
+            WAIT_FIELDS, waits_of(instruction), self.order.issued, strict=True
+        ):
+            if wait > len(issued):
+                yield f"{name} is {wait}, but only {len(issued)} of that unit's come before it"
+        if isinstance(instruction, Post):
+            if instruction.add and Mix not in self.seen:
+                yield "it adds a residual before any mix instruction"
+            if instruction.lookup and Table not in self.seen:
+                yield "it uses the table before any table instruction"
+        if isinstance(instruction, Transfer):
+            moved = instruction.planes * instruction.lines * instruction.length
+            if moved > max(map(len, self.defined.values())):
+                yield f"it moves {moved} bytes, which no memory holds"
+
+    def _bounds(self, instruction: Instruction, access: Access) -> Iterator[str]:
+        runs, size = access.runs, len(self.defined[access.memory])
+        if access.memory is Memory.EXTERNAL and access.writes:
+            size = self.binary.constants_address
+        if runs.low < 0 or runs.high > size:
+            address = runs.low if runs.low < 0 else runs.high - 1
+            yield f"it {_touch(access, address)}, outside the range 0 to {size - 1}"
+        if access.writes and runs.pattern.repeats:
+            yield f"it writes part of {access.memory} twice"
+        if banked := bank_field(access, self.target):
+            name, bank_size = banked
+            if missing := runs.banks(bank_size) & ~getattr(instruction, name):
+                yield f"it touches bank {missing.bit_length() - 1}, which {name} does not name"
+
+    def _races(self, unit: Unit, ended: Sequence[int], access: Access) -> Iterator[str]:
+        for other in self.order.conflicts(unit, ended, access):
+            earlier = describe(self.binary, self.order.issued[other.unit][other.count - 1])
+            yield (
+                f"it {_touch(access, other.address)}, which {earlier} may still be "
+                f"{'writing' if other.writes else 'reading'}; "
+                f"it needs {WAIT_FIELDS[other.unit]}={other.count}"
+            )
+
+    def _definition(self, access: Access) -> Iterator[str]:
+        defined = self.defined[access.memory]
+        if access.writes:
+            access.runs.write(defined, access.lanes)
+        elif (lanes := access.runs.read(defined)).min() < access.lanes:
+            address = access.runs.addresses()[np.argmax(lanes < access.lanes)]
+            yield f"it {_touch(access, address)}, which nothing has written"
+
+
+def _touch(access: Access, address: int) -> str:
+    place = "row" if access.memory is Memory.ACCUMULATORS else "byte"
+    return f"{'writes' if access.writes else 'reads'} {place} {address} of {access.memory}"

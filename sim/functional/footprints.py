@@ -1,0 +1,218 @@
+"""Which addresses an instruction reads and writes. None of it depends on data."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from systolab.compiler.systolic.isa import (
+    Conv,
+    Depthwise,
+    Instruction,
+    Load,
+    Pool,
+    Post,
+    Store,
+    Table,
+    Transfer,
+    Window,
+)
+from systolab.compiler.target import KIB, TABLE_BYTES, Target
+from systolab.compiler.tensor import Array
+from systolab.sim.functional.runs import Pattern, Runs, lattice
+
+SCALE_PLANES = 5  # four of multiplier and one of shift
+
+
+class Memory(StrEnum):
+    """The accumulators' addresses are rows; the others' are bytes."""
+
+    SCRATCHPAD = "the scratchpad"
+    WEIGHTS = "the weight buffer"
+    PARAMETERS = "the parameter buffer"
+    ACCUMULATORS = "the accumulators"
+    EXTERNAL = "external memory"
+
+
+SPACES = (Memory.SCRATCHPAD, Memory.WEIGHTS, Memory.PARAMETERS)
+
+
+class Access(NamedTuple):
+    memory: Memory
+    runs: Runs
+    writes: bool = False
+    lanes: int = 1  # the columns of an accumulator row that it needs, or leaves defined
+
+
+def on_chip_sizes(target: Target) -> dict[Memory, int]:
+    return {
+        Memory.SCRATCHPAD: target.scratchpad_kib * KIB,
+        Memory.WEIGHTS: target.weight_kib * KIB,
+        Memory.PARAMETERS: target.parameter_kib * KIB,
+        Memory.ACCUMULATORS: target.accumulator_rows,
+    }
+
+
+def accesses(instruction: Instruction, target: Target) -> Iterator[Access]:
+    """All that it touches. Whatever it both reads and writes comes first as a read."""
+    match instruction:
+        case Load():
+            yield Access(Memory.EXTERNAL, external(instruction))
+            yield Access(SPACES[instruction.space], local(instruction), writes=True)
+        case Store():
+            yield Access(Memory.SCRATCHPAD, local(instruction))
+            yield Access(Memory.EXTERNAL, external(instruction), writes=True)
+        case Window():
+            if isinstance(instruction, Conv | Depthwise):
+                yield Access(Memory.WEIGHTS, weights(instruction, target))
+            if pattern := image(instruction).pattern:
+                yield Access(Memory.SCRATCHPAD, Runs(instruction.source, pattern))
+            if instruction.accumulate:
+                yield from _sums(instruction, target, writes=False)
+            yield from _sums(instruction, target, writes=True)
+        case Post():
+            yield from _sums(instruction, target, writes=False)
+            if instruction.biased or instruction.per_channel:
+                yield Access(Memory.PARAMETERS, parameters(instruction, target))
+            if instruction.add:
+                yield Access(Memory.SCRATCHPAD, residual(instruction))
+            yield Access(Memory.SCRATCHPAD, output(instruction), writes=True)
+        case Table():
+            yield Access(Memory.PARAMETERS, Runs(instruction.parameters, lattice(TABLE_BYTES)))
+
+
+def bank_field(access: Access, target: Target) -> tuple[str, int] | None:
+    """The field that must name the access's banks, and a bank's size."""
+    if access.memory is Memory.ACCUMULATORS:
+        return "acc_banks", target.accumulator_bank_rows
+    if access.memory is Memory.SCRATCHPAD:
+        return "write_banks" if access.writes else "read_banks", target.scratchpad_bank_bytes
+    return None
+
+
+def external(move: Transfer) -> Runs:
+    axes = (move.planes, move.external_plane), (move.lines, move.external_line)
+    return Runs(move.external, lattice(move.length, *axes))
+
+
+def local(move: Transfer) -> Runs:
+    axes = (move.planes, move.local_plane), (move.lines, move.local_line)
+    return Runs(move.local, lattice(move.length, *axes))
+
+
+def output(post: Post) -> Runs:
+    axes = (post.height, post.output_y), (post.width, post.output_x)
+    return Runs(post.output, lattice(post.channels << post.element, *axes))
+
+
+def residual(post: Post) -> Runs:
+    axes = (post.height, post.residual_y), (post.width, post.residual_x)
+    return Runs(post.residual, lattice(post.channels, *axes))
+
+
+def parameters(post: Post, target: Target) -> Runs:
+    planes = post.biased * target.acc_bytes + post.per_channel * SCALE_PLANES
+    return Runs(post.parameters, lattice(planes * post.channels))
+
+
+def weights(window: Conv | Depthwise, target: Target) -> Runs:
+    if isinstance(window, Depthwise):
+        lines = window.taps_y * target.depthwise_taps
+    elif window.packed:
+        pairs, rest = divmod(window.run, 2 * target.rows)
+        lines = window.taps_y * window.taps_x * (pairs * target.rows + min(rest, target.rows))
+    else:
+        lines = window.taps_y * window.taps_x * window.run
+    return Runs(window.weights, lattice(lines * window.channels))
+
+
+def sum_rows(instruction: Window | Post, first_tile: int, tiles: int) -> Runs:
+    """The accumulator rows of some column tiles, in the order (tile, y, x)."""
+    height, width = instruction.height, instruction.width
+    if isinstance(instruction, Depthwise):
+        step = instruction.acc_tile
+        axes = (tiles, step), (height, instruction.acc_y), (width, instruction.acc_x)
+        return Runs(instruction.acc + first_tile * step, lattice(1, *axes))
+    return Runs(instruction.acc + first_tile * height * width, lattice(tiles * height * width))
+
+
+def _sums(instruction: Window | Post, target: Target, *, writes: bool) -> Iterator[Access]:
+    whole, rest = divmod(instruction.channels, target.cols)
+    if whole:
+        yield Access(Memory.ACCUMULATORS, sum_rows(instruction, 0, whole), writes, target.cols)
+    if rest:
+        yield Access(Memory.ACCUMULATORS, sum_rows(instruction, whole, 1), writes, rest)
+
+
+@dataclass(frozen=True)
+class Image:
+    """The part of an image that windows cover, as a grid of cells of `cell` bytes.
+
+    `pattern` reads the grid, and is None if all is padding. `rows[y, r]` and `columns[x, s, i]`
+    say where in the grid each tap's cells are; padding is the row or column just past its end.
+    """
+
+    pattern: Pattern | None
+    shape: tuple[int, int]
+    cell: int
+    rows: Array
+    columns: Array
+
+
+class Axis(NamedTuple):
+    """Offsets origin + output·step + tap·tap_step, which are in the image from 0 to `limit`."""
+
+    origin: int
+    limit: int
+    outputs: int
+    step: int
+    taps: int
+    tap_step: int
+
+    @property
+    def last(self) -> int:
+        return self.origin + (self.outputs - 1) * self.step + (self.taps - 1) * self.tap_step
+
+
+def window_axes(window: Window) -> tuple[Axis, Axis, int]:
+    """The vertical and horizontal axes, and the bytes in one tap."""
+    w = window
+    tap_y, tap_x = (w.tap_y, w.tap_x) if isinstance(w, Conv | Pool) else (w.step_y, w.step_x)
+    return (
+        Axis(w.origin_y, w.limit_y, w.height, w.step_y, w.taps_y, tap_y),
+        Axis(w.origin_x, w.limit_x, w.width, w.step_x, w.taps_x, tap_x),
+        (w.run if isinstance(w, Conv) else w.channels) << w.element,
+    )
+
+
+def image(window: Window) -> Image:
+    return _image(*window_axes(window))
+
+
+@lru_cache(maxsize=256)
+def _image(down: Axis, across: Axis, tap_bytes: int) -> Image:
+    # A cell is as long as it can be while no tap and no edge of the image divides one.
+    cell = math.gcd(
+        tap_bytes,
+        across.step * (across.outputs > 1),
+        across.tap_step * (across.taps > 1),
+        min(across.origin, 0),
+        (across.limit - across.origin) * (across.last + tap_bytes > across.limit),
+    )
+    v, rows = _cover(down, np.zeros(1, np.int64))
+    h, columns = _cover(across, np.arange(0, tap_bytes, cell))
+    pattern = Pattern.of(np.add.outer(v, h), cell) if len(v) and len(h) else None
+    return Image(pattern, (len(v), len(h)), cell, rows[..., 0], columns)
+
+
+def _cover(axis: Axis, within_tap: Array) -> tuple[Array, Array]:
+    """The distinct offsets in the image, and each (output, tap, part)'s place among them."""
+    firsts = axis.origin + np.arange(axis.outputs) * axis.step
+    offsets = np.add.outer(np.add.outer(firsts, np.arange(axis.taps) * axis.tap_step), within_tap)
+    inside = (offsets >= 0) & (offsets < axis.limit)
+    distinct = np.unique(offsets[inside])
+    return distinct, np.where(inside, np.searchsorted(distinct, offsets), len(distinct))

@@ -1,0 +1,68 @@
+"""What one start of the device computed, as the instruction-level model or the RTL tells it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from systolab.compiler.systolic.binary import Binary, Probe
+from systolab.compiler.tensor import Array
+
+
+@dataclass(frozen=True)
+class InnerTensor:
+    """A flat tensor up to the last element that the device made; it made those in `written`."""
+
+    values: Array
+    written: Array
+
+
+@dataclass(frozen=True)
+class Values:
+    binary: Binary
+    memory: Array  # external memory at the end, up to the constants
+    posts: Sequence[Array]  # what each Post wrote, as [y, x, channel]
+    stores: Sequence[Array]  # the bytes that each Store wrote, in its order
+
+    @cached_property
+    def outputs(self) -> dict[str, Array]:
+        return {
+            binding.name: self.memory[binding.address :][: binding.type.nbytes]
+            .view(binding.type.dtype.numpy)
+            .reshape(binding.type.shape)
+            .copy()
+            for binding in self.binary.outputs
+        }
+
+    @cached_property
+    def tensors(self) -> dict[str, InnerTensor]:
+        """The probed tensors, in the order in which the device began them."""
+        parts: defaultdict[str, list[tuple[Probe, Array]]] = defaultdict(list)
+        for place, probe in sorted(self.binary.probes.items()):
+            parts[probe.tensor].append((probe, self.posts[place]))
+        return {name: _assemble(pieces) for name, pieces in parts.items()}
+
+
+def probed_element(probe: Probe, y: int, x: int, channel: int) -> int:
+    return probe.offset + y * probe.stride_y + x * probe.stride_x + channel
+
+
+def _assemble(parts: Sequence[tuple[Probe, Array]]) -> InnerTensor:
+    size = 1 + max(
+        probed_element(probe, y, x, part.shape[2] - 1)
+        for probe, part in parts
+        for y in (0, part.shape[0] - 1)
+        for x in (0, part.shape[1] - 1)
+    )
+    tensor = InnerTensor(np.zeros(size, parts[0][1].dtype), np.zeros(size, bool))
+    for probe, part in parts:
+        _view(tensor.values, probe, part.shape)[...] = part
+        _view(tensor.written, probe, part.shape)[...] = True
+    return tensor
+
+
+def _view(flat: Array, probe: Probe, shape: tuple[int, ...]) -> Array:
+    strides = [stride * flat.itemsize for stride in (probe.stride_y, probe.stride_x, 1)]
+    return np.ndarray(shape, flat.dtype, flat, probe.offset * flat.itemsize, strides)
