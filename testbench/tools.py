@@ -1,0 +1,131 @@
+"""Finds and runs the outside tools, and says how to get one that is missing."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sysconfig
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from systolab.compiler.errors import ToolError
+
+LOG_LINES = 20  # how much of a failed tool's output an error shows
+
+
+@dataclass(frozen=True)
+class Tool:
+    purpose: str
+    version_flag: str
+    debian: str
+    conda: str
+
+    @property
+    def remedy(self) -> str:
+        return (
+            f"run `make setup` in the checkout, `sudo apt-get install {self.debian}`, "
+            f"or `conda install -c conda-forge {self.conda}`"
+        )
+
+
+TOOLS = {
+    "iverilog": Tool("compiles the RTL for Icarus", "-V", "iverilog", "iverilog"),
+    "vvp": Tool("runs the RTL on Icarus", "-V", "iverilog", "iverilog"),
+    "verilator": Tool("runs the RTL fast", "--version", "verilator", "verilator"),
+    "verilator_coverage": Tool("reports line coverage", "--version", "verilator", "verilator"),
+    "yosys": Tool("synthesises the RTL", "-V", "yosys", "yosys"),
+    "make": Tool("builds Verilator's output", "--version", "make", "make"),
+}
+
+
+@dataclass(frozen=True)
+class ToolStatus:
+    """`problem` says what is wrong and how to mend it; without one, the tool works."""
+
+    name: str
+    purpose: str
+    path: Path | None = None
+    version: str | None = None
+    problem: str | None = None
+
+
+def tool_environment() -> dict[str, str]:
+    """This process's environment, with the tools that set-up installed at the end of PATH."""
+    path = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
+    return {**os.environ, "PATH": path}
+
+
+def find_tool(name: str) -> Path:
+    found = shutil.which(name, path=tool_environment()["PATH"])
+    if found is None:
+        tool = TOOLS[name]
+        raise ToolError(f"{name}, which {tool.purpose}, was not found. To get it, {tool.remedy}")
+    return Path(found).absolute()
+
+
+def tool_version(name: str) -> str:
+    return _version(name, find_tool(name))
+
+
+@cache
+def _version(name: str, path: Path) -> str:
+    try:
+        return run_tool([path, TOOLS[name].version_flag]).strip().partition("\n")[0].rstrip("() ")
+    except ToolError as error:
+        raise ToolError(f"{error}\nTo install it again, {TOOLS[name].remedy}") from None
+
+
+def survey() -> Iterator[ToolStatus]:
+    for name, tool in TOOLS.items():
+        try:
+            yield ToolStatus(name, tool.purpose, find_tool(name), tool_version(name))
+        except ToolError as error:
+            yield ToolStatus(name, tool.purpose, problem=str(error))
+
+
+@contextmanager
+def started(
+    command: Sequence[str | Path], environment: Mapping[str, str] | None = None, **options: Any
+) -> Iterator["subprocess.Popen[str]"]:
+    """Starts a tool. However the block ends, neither it nor a child of its own is left."""
+    try:
+        process = subprocess.Popen(
+            command,
+            env=tool_environment() | dict(environment or {}),
+            start_new_session=True,
+            encoding="utf-8",
+            errors="replace",
+            **{"stdin": subprocess.DEVNULL, **options},
+        )
+    except OSError as error:
+        raise ToolError(f"{command[0]} could not be started: {error.strerror}") from None
+    with suppress(BrokenPipeError), process:
+        try:
+            yield process
+        finally:
+            stop(process)
+
+
+def stop(process: "subprocess.Popen[str]") -> None:
+    if process.poll() is None:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def run_tool(command: Sequence[str | Path], cwd: Path | None = None) -> str:
+    """Runs a tool to its end and gives its output; ToolError if it fails."""
+    with started(command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        output, _ = process.communicate()
+    if process.returncode:
+        raise tool_failure(command, process.returncode, output)
+    return output
+
+
+def tool_failure(command: Sequence[str | Path], status: int, output: str) -> ToolError:
+    how = f"was stopped by signal {-status}" if status < 0 else f"ended with status {status}"
+    tail = [f"  {line}" for line in output.strip().splitlines()[-LOG_LINES:]]
+    return ToolError("\n".join([f"{Path(command[0]).name} {how}", *tail]))
