@@ -1,0 +1,77 @@
+"""Turns whatever the user gave as MODEL into a `Model`. Each importer is imported when needed."""
+
+import hashlib
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from systolab.compiler.errors import InputError
+from systolab.compiler.importers.files import check_label, read_file
+from systolab.compiler.importers.model import MAX_FILE_BYTES, Model
+
+_FORMS = (
+    "a model is a .tflite, .onnx, .mlir, .tosa, SCALE-Sim .csv or .slab file, "
+    "zoo:NAME, conv2d:... or gemm:..."
+)
+_TOPOLOGY_SUFFIXES = (".csv", ".tsv", ".txt")
+
+
+def load_model(source: str | os.PathLike[str], *, batch: int | None = None, seed: int = 0) -> Model:
+    """Imports a file, a `zoo:` network or a one-layer spec.
+
+    `batch` replaces the model's own batch size. `seed` draws the weights of a model that has none.
+    """
+    source = os.fspath(source)
+    if batch is not None and batch < 1:
+        raise InputError(f"the batch size must be at least 1, not {batch}")
+    if seed < 0:
+        raise InputError(f"the seed must be at least 0, not {seed}")
+    try:
+        if (model := _built_in(source, batch, seed)) is not None:
+            data = f"{source} {seed}".encode()
+        else:
+            data = read_file(Path(source), MAX_FILE_BYTES)
+            model = _import(Path(source), data, batch, seed)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+    return replace(model, digest=hashlib.sha256(data).hexdigest())
+
+
+def _built_in(source: str, batch: int | None, seed: int) -> Model | None:
+    kind, colon, rest = source.partition(":")
+    if not colon or not kind.isalnum() or os.path.lexists(source):
+        return None
+    match kind.lower():
+        case "zoo":
+            from systolab.compiler.importers.zoo import zoo_model
+
+            return zoo_model(rest, batch or 1, seed)
+        case "conv2d":
+            from systolab.compiler.importers.specs import conv2d_model
+
+            return conv2d_model(rest, batch or 1, seed)
+        case "gemm":
+            from systolab.compiler.importers.specs import gemm_model
+
+            return gemm_model(rest, batch or 1, seed)
+    raise InputError(f"there is no such file; {_FORMS}")
+
+
+def _import(path: Path, data: bytes, batch: int | None, seed: int) -> Model:
+    suffix = path.suffix.lower()
+    check_label(data, suffix)
+    if suffix == ".tflite":
+        from systolab.compiler.importers.tflite import import_tflite
+
+        return import_tflite(data, path.stem, batch=batch)
+    if suffix in (".mlir", ".tosa"):
+        from systolab.compiler.importers.tosa import import_tosa
+
+        return import_tosa(data, path.stem, batch=batch)
+    if suffix in _TOPOLOGY_SUFFIXES:
+        from systolab.compiler.importers.scalesim import import_topology
+
+        return import_topology(data, path.stem, batch=batch, seed=seed)
+    if suffix in (".cfg", ".toml"):
+        raise InputError("it is a target, not a model; give it to --target")
+    raise InputError(f"its name does not say what it is; {_FORMS}")
