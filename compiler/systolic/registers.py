@@ -1,0 +1,113 @@
+"""The AXI4-Lite register map and the fault causes, defined once.
+
+Every register is 32 bits wide. An address that is not listed reads 0 and ignores writes.
+"""
+
+from enum import IntEnum, IntFlag
+from typing import Self
+
+from systolab.compiler.target import Target
+
+IDENTITY = 0x534C_0001  # "SL", and the version of this map and of the instruction set
+ADDRESS_BITS = 12
+PARAMETERS_ADDRESS = 0x40
+COUNTERS_ADDRESS = 0x100
+COUNTER_BITS = 48
+
+
+class _Documented(IntEnum):
+    meaning: str
+
+    def __new__(cls, value: int, meaning: str = "") -> Self:
+        member = int.__new__(cls, value)
+        member._value_ = value
+        member.meaning = meaning
+        return member
+
+
+class Register(_Documented):
+    """Byte addresses. BASE, CODE and COUNT ignore writes while the device is busy."""
+
+    IDENTITY = 0x00, f"reads {IDENTITY:#x}"
+    CONTROL = 0x04, "write bit 0 to start, or bit 1 to clear `done`; a start clears it too"
+    STATUS = 0x08, "bit 0 `busy`; bit 1 `done`, which is the interrupt; bit 2 `fault`"
+    FAULT = 0x0C, "the cause of the last run's first fault, or 0"
+    FAULT_INDEX = 0x10, "the faulting instruction's place in the program, or all ones"
+    BASE = 0x14, "the bus address that all others count from; a multiple of 4 KiB"
+    CODE = 0x18, "the first instruction's address, from BASE; a multiple of 4 KiB"
+    COUNT = 0x1C, "instructions in the program, below 2^24"
+
+
+class Control(IntFlag):
+    START = 1
+    CLEAR = 2
+
+
+class Status(IntFlag):
+    BUSY = 1
+    DONE = 2
+    FAULT = 4
+
+
+class Fault(_Documented):
+    """A fault stops the run. `done` follows once every burst in flight has ended."""
+
+    NONE = 0, "the program ran to its end"
+    ILLEGAL = 1, "an unknown opcode, an illegal field, or a mode whose extension is not built"
+    ADDRESS = 2, "an on-chip address is out of range, or in a bank that the instruction lacks"
+    BUS = 3, "a read or a write got an error response"
+    START_WHILE_BUSY = 4, "a start command came during a run"
+    DEADLOCK = 5, "no instruction can ever start; the index is the oldest that waits"
+
+
+NO_INDEX = 0xFFFF_FFFF
+
+# The top module's parameters. Parameter i reads at PARAMETERS_ADDRESS + 4·i.
+SIZES = (
+    "rows",
+    "cols",
+    "scratchpad_kib",
+    "weight_kib",
+    "accumulator_kib",
+    "parameter_kib",
+    "bus_bytes",
+    "cell_latency",
+)
+EXTENSIONS = ("int4", "int16", "doubleround")
+PARAMETERS = SIZES + EXTENSIONS
+
+# Counter i has its low word at COUNTERS_ADDRESS + 8·i, and its high word after it. A start clears
+# them all. Each cycle counts in one of STATES; the events are those of `sim.timing.EVENTS`.
+STATES = ("streaming", "fill_drain", "weight_load", "memory", "post", "control")
+COUNTERS = (
+    "cycles",
+    *STATES,
+    "macs",
+    "post_values",
+    "external_read_activation",
+    "external_read_weight",
+    "external_read_parameter",
+    "external_read_instruction",
+    "external_write_activation",
+    "scratchpad_read_input",
+    "scratchpad_read_residual",
+    "scratchpad_write_output",
+    "weight_read",
+    "parameter_read",
+    "accumulator_read",
+    "accumulator_write",
+)
+
+
+def parameter_address(name: str) -> int:
+    return PARAMETERS_ADDRESS + 4 * PARAMETERS.index(name)
+
+
+def counter_address(name: str) -> int:
+    return COUNTERS_ADDRESS + 8 * COUNTERS.index(name)
+
+
+def parameter_values(target: Target) -> dict[str, int]:
+    """What the parameter registers of this target's hardware read."""
+    sizes = {name: getattr(target, name) for name in SIZES}
+    return sizes | {name: int(name in target.extensions) for name in EXTENSIONS}
