@@ -1,0 +1,86 @@
+"""The backend kit: every name that a backend may import, the systolic one included."""
+
+from systolab.compiler.backend import Backend, MicroKernel, Phase, Stored
+from systolab.compiler.context import Context, Selection
+from systolab.compiler.errors import CheckError, InputError, Refusal, ToolError
+from systolab.compiler.graph.ir import Graph, Layer, Node
+from systolab.compiler.loops.ir import (
+    Acc,
+    Affine,
+    Apply,
+    Axis,
+    Block,
+    Buffer,
+    Call,
+    Const,
+    Copy,
+    Expr,
+    Function,
+    Loop,
+    Nest,
+    Read,
+    Reduction,
+    Statement,
+    View,
+    walk,
+)
+from systolab.compiler.module import Composite, Module, Region
+from systolab.compiler.patterns import ANY, Form, Match, Rule, op, requires
+from systolab.compiler.program import Executor, Outcome, Step, Tensors
+from systolab.compiler.target import KIB, LINE_PIXELS, TABLE_BYTES, Target
+from systolab.compiler.tensor import Array, Constant, DType, TensorType
+
+__all__ = [
+    "ANY",
+    "KIB",
+    "LINE_PIXELS",
+    "TABLE_BYTES",
+    "Acc",
+    "Affine",
+    "Apply",
+    "Array",
+    "Axis",
+    "Backend",
+    "Block",
+    "Buffer",
+    "Call",
+    "CheckError",
+    "Composite",
+    "Const",
+    "Constant",
+    "Context",
+    "Copy",
+    "DType",
+    "Executor",
+    "Expr",
+    "Form",
+    "Function",
+    "Graph",
+    "InputError",
+    "Layer",
+    "Loop",
+    "Match",
+    "MicroKernel",
+    "Module",
+    "Nest",
+    "Node",
+    "Outcome",
+    "Phase",
+    "Read",
+    "Reduction",
+    "Refusal",
+    "Region",
+    "Rule",
+    "Selection",
+    "Statement",
+    "Step",
+    "Stored",
+    "Target",
+    "TensorType",
+    "Tensors",
+    "ToolError",
+    "View",
+    "op",
+    "requires",
+    "walk",
+]

@@ -1,0 +1,43 @@
+"""The module: all that the passes work on, from the whole graph to each region's loops."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from systolab.compiler.graph.ir import Graph
+from systolab.compiler.loops.ir import Function
+from systolab.compiler.target import Target
+
+HOST = "host"  # the backend of last resort
+SYSTOLIC = "systolic"  # the backend that an attribute's bare name means
+
+
+@dataclass(frozen=True)
+class Composite:
+    """Nodes that one pattern took, named by their results. On the host it is a single node."""
+
+    pattern: str
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Region:
+    """One step of the program: composites that one backend runs in one start."""
+
+    name: str
+    backend: str
+    composites: tuple[Composite, ...]
+    graph: Graph | None = None  # once it is outlined
+    function: Function | None = None  # once its loops are generated
+
+
+@dataclass(frozen=True)
+class Module:
+    """`graph` holds every node until the regions are outlined, and then one `call` for each."""
+
+    graph: Graph
+    target: Target
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # my_hw.dimension, tosa.target_env
+    regions: tuple[Region, ...] = ()  # in the order in which they run
+    reasons: Mapping[str, str] = field(default_factory=dict)  # why the host has a node, by result
+    notes: tuple[str, ...] = ()  # for the user
