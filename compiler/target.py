@@ -1,10 +1,12 @@
 """The one description of the hardware that compiler, models, Verilog and reports all follow."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
 from systolab.compiler.errors import InputError
+from systolab.compiler.tosa.environment import EXTENSIONS, LEVELS, PROFILES, Environment
 
 KIB = 1024
 MAX_SCRATCHPAD_BANKS = 16
@@ -17,6 +19,10 @@ INSTRUCTION_STORE_BYTES = 4 * KIB  # an upper bound on the fetch buffer and the 
 
 def _number(default: float, meaning: str, low: float, high: float) -> Any:
     return field(default=default, metadata={"meaning": meaning, "range": (low, high)})
+
+
+def _choice(default: str | tuple[str, ...], meaning: str, choices: Iterable[str]) -> Any:
+    return field(default=default, metadata={"meaning": meaning, "choices": tuple(choices)})
 
 
 def _ceil_power_of_two(number: int) -> int:
@@ -40,16 +46,19 @@ class Target:
     mem_latency: int = _number(32, "cycles from a burst's address to its first beat", 1, 4096)
     cell_latency: int = _number(1, "cycles from a cell's operand to its sum", 1, 8)
     clock_mhz: float = _number(500.0, "clock rate, for times and rates in reports", 1, 10000)
-    level: str = field(default="8k", metadata={"meaning": "TOSA level"})
-    profiles: tuple[str, ...] = field(default=("pro_int",), metadata={"meaning": "TOSA profiles"})
-    extensions: tuple[str, ...] = field(
-        default=("doubleround",), metadata={"meaning": "TOSA extensions built into the hardware"}
+    level: str = _choice("8k", "TOSA level", LEVELS)
+    profiles: tuple[str, ...] = _choice(("pro_int",), "TOSA profiles", PROFILES)
+    extensions: tuple[str, ...] = _choice(
+        ("doubleround",), "TOSA extensions built into the hardware", EXTENSIONS
     )
 
     def __post_init__(self) -> None:
         for item in fields(self):
             if "range" in item.metadata and (item.default or getattr(self, item.name)):
                 self._check_range(item.name, *item.metadata["range"])
+        object.__setattr__(self, "clock_mhz", float(self.clock_mhz))
+        object.__setattr__(self, "profiles", self.environment.profiles)  # in their one order
+        object.__setattr__(self, "extensions", self.environment.extensions)
         if self.bus_bytes != _ceil_power_of_two(self.bus_bytes):
             raise InputError(f"bus_bytes must be a power of two, not {self.bus_bytes}")
         row = self.cols * self.acc_bytes
@@ -81,6 +90,10 @@ class Target:
                 f"{name} must be at least {least_kib} on a {self.rows}×{self.cols} array with a "
                 f"{self.bus_bytes}-byte bus, to hold {holds}; it is {getattr(self, name)}"
             )
+
+    @cached_property
+    def environment(self) -> Environment:
+        return Environment(self.level, self.profiles, self.extensions)
 
     @property
     def multipliers(self) -> int:
