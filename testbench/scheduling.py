@@ -1,11 +1,19 @@
 """Makes a hand-written or random list of instructions safe to overlap."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
+
+from systolab.compiler.systolic.binary import Binary, Binding
+from systolab.compiler.systolic.encoding import encode
 from systolab.compiler.systolic.isa import Instruction
-from systolab.compiler.target import Target
+from systolab.compiler.target import KIB, Target
+from systolab.compiler.tensor import Array, Constant
 from systolab.sim.functional.footprints import accesses, bank_field
 from systolab.sim.functional.order import WAIT_FIELDS, Order
+
+PAGE = 4 * KIB
 
 
 class Schedule:
@@ -27,6 +35,28 @@ class Schedule:
                 setattr(instruction, name, getattr(instruction, name) | access.runs.banks(size))
             for other in self.order.conflicts(instruction.unit, ended, access):
                 name = WAIT_FIELDS[other.unit]
-                setattr(instruction, name, max(getattr(instruction, name), other.count))
+                setattr(instruction, name, max(getattr(instruction, name), other.wait))
         self.order.append(instruction.unit, self.order.ended_before(instruction), touched)
         self.instructions.append(instruction)
+
+
+def directed(
+    instructions: Iterable[Instruction], target: Target, data: Array, room: int = PAGE
+) -> tuple[Binary, dict[str, Array]]:
+    """A program and its one input: `data`, at external address 0, with `room` after it to store."""
+    schedule = Schedule(target)
+    for instruction in instructions:
+        schedule.append(instruction)
+    end = -(-(data.nbytes + room) // PAGE) * PAGE
+    layers = 1 + max(instruction.layer for instruction in schedule.instructions)
+    binary = Binary(
+        code=encode(schedule.instructions),
+        code_address=end,
+        constants=Constant.of(np.zeros(0, np.uint8)),
+        constants_address=end,
+        inputs=(Binding("input", Constant.of(data).type, 0),),
+        outputs=(),
+        layers=tuple(f"layer{layer}" for layer in range(layers)),
+        probes={},
+    )
+    return binary, {"input": data}

@@ -22,7 +22,7 @@ from systolab.compiler.systolic.isa import (
     Table,
     Window,
 )
-from systolab.compiler.target import KIB, Target
+from systolab.compiler.target import Target
 from systolab.compiler.tensor import Array, Constant, DType, TensorType
 from systolab.sim.functional import footprints
 from systolab.sim.functional.footprints import SPACES, Access, Memory
@@ -30,9 +30,8 @@ from systolab.sim.functional.legality import broken_rules
 from systolab.sim.functional.order import WAIT_FIELDS
 from systolab.sim.functional.runs import Runs
 from systolab.testbench.proposals import Proposals
-from systolab.testbench.scheduling import Schedule
+from systolab.testbench.scheduling import PAGE, Schedule
 
-PAGE = 4 * KIB
 INPUT = Binding("input", TensorType((2 * PAGE,), DType.U8), 3)
 OUTPUT = Binding("output", TensorType((61,), DType.U8), 4 * PAGE + 5)
 CONSTANTS_ADDRESS = 5 * PAGE

@@ -108,11 +108,11 @@ class _Checker:
 
     def _races(self, unit: Unit, ended: Sequence[int], access: Access) -> Iterator[str]:
         for other in self.order.conflicts(unit, ended, access):
-            earlier = describe(self.binary, self.order.issued[other.unit][other.count - 1])
+            earlier = describe(self.binary, self.order.issued[other.unit][other.wait - 1])
             yield (
                 f"it {_touch(access, other.address)}, which {earlier} may still be "
                 f"{'writing' if other.writes else 'reading'}; "
-                f"it needs {WAIT_FIELDS[other.unit]}={other.count}"
+                f"it needs {WAIT_FIELDS[other.unit]}={other.wait}"
             )
 
     def _definition(self, access: Access) -> Iterator[str]:

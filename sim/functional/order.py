@@ -13,7 +13,7 @@ class Conflict(NamedTuple):
     """An earlier instruction that touches `address`, and may not have ended."""
 
     unit: Unit
-    count: int  # the wait on `unit` that would cover it
+    wait: int  # the wait on `unit` that would cover it
     address: int
     writes: bool
 

@@ -49,18 +49,16 @@ class Runs:
     def __init__(self, start: int, pattern: Pattern) -> None:
         self.start = start
         self.pattern = pattern
-        self.low = start + pattern.rising.item(0)
-        self.high = start + pattern.rising.item(-1) + pattern.length
+        self.low: int = start + pattern.rising.item(0)
+        self.high: int = start + pattern.rising.item(-1) + pattern.length
 
     def addresses(self) -> Array:
-        return np.add.outer(
-            self.start + self.pattern.offsets, np.arange(self.pattern.length)
-        ).ravel()
+        return np.ravel(self.start + self.pattern.offsets[:, None] + np.arange(self.pattern.length))
 
     def read(self, memory: Array) -> Array:
         if len(self.pattern.offsets) == 1:
             return memory[self.low : self.high]
-        return self._windows(memory)[self.start + self.pattern.offsets].reshape(-1)
+        return np.ravel(self._windows(memory)[self.start + self.pattern.offsets])
 
     def write(self, memory: Array, values: Array | int) -> None:
         if len(self.pattern.offsets) == 1:

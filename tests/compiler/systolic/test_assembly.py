@@ -1,0 +1,83 @@
+from dataclasses import replace
+
+import pytest
+
+from systolab.compiler.errors import InputError
+from systolab.compiler.program import Program, Step
+from systolab.compiler.systolic.assembly import Listing, assemble, disassemble, write_listing
+from systolab.compiler.systolic.binary import Probe
+from systolab.compiler.systolic.isa import Load, Post, Space
+from systolab.compiler.target import Target
+from systolab.sim.functional import check
+from systolab.testbench.streams import random_stream
+
+TARGET = Target(rows=5, cols=3, extensions=("doubleround", "int4", "int16"))
+BINARY, _ = random_stream(TARGET, 0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_text_reads_back_to_the_same_bytes(seed):
+    binary, _ = random_stream(TARGET, seed)
+    binary = replace(
+        binary,
+        layers=tuple(f"{name}\nload # \u2028" for name in binary.layers),
+        probes={1: Probe('a "b" #c,\n\\ é', 3, 40, 5)},
+    )
+    assert assemble(disassemble(binary), replace(binary, code=b"", probes={})) == binary
+
+
+def test_text_omits_defaults_and_names_what_it_can():
+    text = 'w: load space=weights length=0x10  # sixteen\n post wait_load=w probe="t",0,0,1\n'
+    binary = assemble("\ufeff" + text.replace("\n", "\r\n"), BINARY)
+    assert binary.instructions == [Load(space=Space.WEIGHTS, length=16), Post(wait_load=1)]
+    assert disassemble(binary) == (
+        '.layer 0  # "layer0"\n'
+        "L1:     load length=16 space=weights\n"
+        '        post wait_load=L1 probe="t",0,0,1\n'
+    )
+
+
+def test_labels_keep_waits_right_when_a_line_is_added():
+    edited = assemble("mix\nmix\n" + disassemble(BINARY), BINARY)
+    check(edited, TARGET)
+    for before, after in zip(BINARY.instructions, edited.instructions[2:], strict=True):
+        assert after.wait_post == (before.wait_post and before.wait_post + 2)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("jump", "expected one of load, store"),
+        ("a:", "expected one of"),
+        ("load size=1", "load has no field 'size'"),
+        ("load length=1 length=2", "given twice"),
+        ("load lines=65536", "must be from 0 to 65535"),
+        ("load lines=two", "whole number, not 'two'"),
+        ("load wait_load=first", "no earlier instruction of that unit is labelled first"),
+        ("first: mix", "used twice"),
+        ('post probe="t', "a probe is written"),
+        (".layer 999", "layer is 999"),
+    ],
+)
+def test_a_wrong_line_is_named(line, message):
+    with pytest.raises(InputError, match=f"^line 3: .*{message}"):
+        assemble(f"first: mix\n\n{line}", BINARY)
+
+
+def test_a_listing_replaces_the_code_of_a_saved_program():
+    steps = (Step("host", None, None), Step("systolic", None, BINARY))
+    program = Program(None, TARGET, steps, ())
+    text = write_listing(program, "my model.slab")
+    listing = Listing.read(text + "mix\n")
+    assert listing.saved_as == "my model.slab"
+    host, device = listing.applied_to(program).steps
+    assert host == steps[0]
+    assert device.artefact.instructions[:-1] == BINARY.instructions
+    for edited, message in [
+        (text.replace(".format 1", ".format 2"), "has format 2"),
+        (text.replace(".step 1", ".step 0"), "line 4: expected a new systolic step"),
+        (text.partition(".step")[0], "lacks step 1"),
+        ("mix", "begins with"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            Listing.read(edited).applied_to(program)
