@@ -1,7 +1,7 @@
 """What the systolic backend makes of a region: code, constants, and where the tensors lie."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -35,6 +35,16 @@ class Probe:
 
 
 @dataclass(frozen=True)
+class LayerPlan:
+    """How a layer was fitted to the buffers: scratchpad, weight, accumulator and parameter."""
+
+    tiles: Mapping[str, int]  # a tile's extent along each axis
+    resident: tuple[str, ...]  # those of input, residual and output that never leave the chip
+    used: Mapping[str, int]  # the most bytes of each buffer that are in use while it runs
+    needed: Mapping[str, int]  # the bytes with which each buffer would hold the whole layer
+
+
+@dataclass(frozen=True)
 class Binary:
     """One start of the device. Addresses count from the base register.
 
@@ -49,6 +59,7 @@ class Binary:
     outputs: tuple[Binding, ...]
     layers: tuple[str, ...]  # the names behind the instructions' `layer` field
     probes: Mapping[int, Probe]  # by a Post's place among the Post instructions
+    plans: Mapping[str, LayerPlan] = field(default_factory=dict)  # by layer name, for reports
 
     @cached_property
     def instructions(self) -> list[Instruction]:

@@ -1,0 +1,1 @@
+"""From tiled blocks to an ordered, encoded stream of instructions."""

@@ -1,0 +1,144 @@
+"""What an instruction reads and writes, worked out from its fields alone."""
+
+import math
+from collections.abc import Iterable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from systolab.compiler.kit import TABLE_BYTES, Target
+from systolab.compiler.systolic import isa
+from systolab.compiler.systolic.emission.packing import weight_lines
+
+
+class Memory(Enum):
+    SCRATCHPAD = auto()
+    WEIGHTS = auto()
+    PARAMETERS = auto()
+    ACCUMULATORS = auto()
+    EXTERNAL = auto()
+
+
+class Touch(NamedTuple):
+    """Addresses from `start` up to `stop`; of those, only `run` from `phase` in every `pitch`."""
+
+    memory: Memory
+    writes: bool
+    start: int
+    stop: int
+    phase: int = 0
+    run: int = 1
+    pitch: int = 1
+
+    def overlaps(self, other: "Touch") -> bool:
+        if self.start >= other.stop or other.start >= self.stop:
+            return False
+        pitch = math.gcd(self.pitch, other.pitch)
+        if not pitch:
+            return True
+        gap = (other.phase - self.phase) % pitch
+        return gap < self.run or gap + other.run > pitch
+
+
+def _strided(
+    memory: Memory, writes: bool, first: int, run: int, loops: Iterable[tuple[int, int]]
+) -> Touch:
+    """`run` addresses at every point of loops of (count, stride)."""
+    start, stop, pitch = first, first + run, 0
+    for count, stride in loops:
+        if count > 1:
+            pitch = math.gcd(pitch, stride)
+            if stride < 0:
+                start += (count - 1) * stride
+            else:
+                stop += (count - 1) * stride
+    return Touch(memory, writes, start, stop, first, run, pitch)
+
+
+def footprint(instruction: isa.Instruction, target: Target) -> list[Touch]:
+    match instruction:
+        case isa.Transfer():
+            return _transfer(instruction)
+        case isa.Conv():
+            return _conv(instruction, target)
+        case isa.Post():
+            return _post(instruction, target)
+        case isa.Depthwise():
+            return _depthwise(instruction, target)
+        case isa.Pool():
+            return [_taps(instruction, instruction.channels), _sums(instruction, target, True)]
+        case isa.Table(parameters=start):
+            return [Touch(Memory.PARAMETERS, False, start, start + TABLE_BYTES)]
+    return []
+
+
+def _transfer(it: isa.Transfer) -> list[Touch]:
+    loads = isinstance(it, isa.Load)
+    local = Memory[isa.Space(it.space).name] if isinstance(it, isa.Load) else Memory.SCRATCHPAD
+    near = (it.lines, it.local_line), (it.planes, it.local_plane)
+    far = (it.lines, it.external_line), (it.planes, it.external_plane)
+    return [
+        _strided(local, loads, it.local, it.length, near),
+        _strided(Memory.EXTERNAL, not loads, it.external, it.length, far),
+    ]
+
+
+def _window(
+    it: isa.Window, run: int, down: list[tuple[int, int]], across: list[tuple[int, int]]
+) -> Touch:
+    rows = _strided(Memory.SCRATCHPAD, False, it.origin_y, 1, down)
+    columns = _strided(Memory.SCRATCHPAD, False, it.origin_x, run << it.element, across)
+    top, bottom = max(rows.start, 0), min(rows.stop, it.limit_y)
+    left, right = max(columns.start, 0), min(columns.stop, it.limit_x)
+    if top >= bottom or left >= right:
+        return Touch(Memory.SCRATCHPAD, False, 0, 0)
+    return Touch(
+        Memory.SCRATCHPAD,
+        False,
+        it.source + top + left,
+        it.source + bottom - 1 + right,
+        it.source + it.origin_y + it.origin_x,
+        columns.run,
+        math.gcd(rows.pitch, columns.pitch),
+    )
+
+
+def _taps(it: isa.Conv | isa.Pool, run: int) -> Touch:
+    down = [(it.height, it.step_y), (it.taps_y, it.tap_y)]
+    return _window(it, run, down, [(it.width, it.step_x), (it.taps_x, it.tap_x)])
+
+
+def _sums(it: isa.Window | isa.Post, target: Target, writes: bool) -> Touch:
+    rows = -(-it.channels // target.cols) * it.height * it.width
+    return Touch(Memory.ACCUMULATORS, writes, it.acc, it.acc + rows)
+
+
+def _conv(it: isa.Conv, target: Target) -> list[Touch]:
+    lines = it.taps_y * it.taps_x * weight_lines(it.run, bool(it.packed), target.rows)
+    weights = Touch(Memory.WEIGHTS, False, it.weights, it.weights + lines * it.channels)
+    return [_taps(it, it.run), weights, _sums(it, target, True)]
+
+
+def _depthwise(it: isa.Depthwise, target: Target) -> list[Touch]:
+    down, across = (it.height + it.taps_y - 1, it.step_y), (it.width + it.taps_x - 1, it.step_x)
+    size = it.taps_y * target.depthwise_taps * it.channels
+    tiles = -(-it.channels // target.cols)
+    sums = (tiles, it.acc_tile), (it.height, it.acc_y), (it.width, it.acc_x)
+    return [
+        _window(it, it.channels, [down], [across]),
+        Touch(Memory.WEIGHTS, False, it.weights, it.weights + size),
+        _strided(Memory.ACCUMULATORS, True, it.acc, 1, sums),
+    ]
+
+
+def _post(it: isa.Post, target: Target) -> list[Touch]:
+    written = (it.height, it.output_y), (it.width, it.output_x)
+    size = it.channels * (target.acc_bytes * it.biased + 5 * it.per_channel)
+    touches = [
+        _sums(it, target, False),
+        _strided(Memory.SCRATCHPAD, True, it.output, it.channels << it.element, written),
+        Touch(Memory.PARAMETERS, False, it.parameters, it.parameters + size),
+    ]
+    if it.add:
+        read = (it.height, it.residual_y), (it.width, it.residual_x)
+        touches.append(_strided(Memory.SCRATCHPAD, False, it.residual, it.channels, read))
+    return touches

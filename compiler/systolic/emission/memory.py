@@ -1,0 +1,64 @@
+"""The constants of a region, and the on-chip rings that they and the sums pass through."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from systolab.compiler.kit import Array, Constant, DType, TensorType
+
+
+def align(number: int, unit: int) -> int:
+    return -(-number // unit) * unit
+
+
+class ConstantImage:
+    """Packed weights, parameters and tables, each once. Nothing is packed until it is read."""
+
+    def __init__(self, address: int, alignment: int) -> None:
+        self.address = address
+        self._alignment = alignment
+        self._size = 0
+        self._parts: dict[Hashable, tuple[int, int, Callable[[], Array]]] = {}
+
+    def place(self, key: Hashable, size: int, pack: Callable[[], Array]) -> int:
+        """The external address of the `size` bytes that `pack` makes."""
+        if key not in self._parts:
+            self._parts[key] = self._size, size, pack
+            self._size = align(self._size + size, self._alignment)
+        return self.address + self._parts[key][0]
+
+    def constant(self) -> Constant:
+        def join() -> Array:
+            image = np.zeros(self._size, np.uint8)
+            for start, size, pack in self._parts.values():
+                image[start : start + size] = np.ascontiguousarray(pack()).ravel().view(np.uint8)
+            return image
+
+        return Constant(TensorType((self._size,), DType.U8), join)
+
+
+class Ring:
+    """A buffer that is filled round and round, and knows what it still holds."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._next = 0  # counts on past the buffer's end, a size each turn
+        self._held: OrderedDict[Hashable, int] = OrderedDict()
+
+    def take(self, size: int) -> int:
+        """The address of the next `size` consecutive places."""
+        if self._next % self._size + size > self._size:
+            self._next = align(self._next, self._size)
+        self._next += size
+        while self._held and next(iter(self._held.values())) < self._next - self._size:
+            self._held.popitem(last=False)
+        return (self._next - size) % self._size
+
+    def hold(self, key: Hashable, size: int) -> tuple[int, bool]:
+        """The address for `key`, and whether it must be loaded there."""
+        if key in self._held:
+            return self._held[key] % self._size, False
+        address = self.take(size)
+        self._held[key] = self._next - size
+        return address, True

@@ -1,0 +1,142 @@
+"""The instructions of a region as they are emitted, with the state that outlasts a layer."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from systolab.compiler.kit import KIB, Array, Call, Function, Target
+from systolab.compiler.systolic.emission.memory import ConstantImage, Ring, align
+from systolab.compiler.systolic.isa import Space
+from systolab.compiler.systolic.kernels.access import Access, Box, Ranges, row_major
+
+MAX_COUNT = (1 << 16) - 1  # of a transfer's lines or planes
+
+
+class Stream:
+    """Collects calls, and brings constants on chip unless they are still there."""
+
+    def __init__(self, target: Target, constants_address: int) -> None:
+        self.target = target
+        self.calls: list[Call] = []
+        self.layer = 0
+        self.constants = ConstantImage(constants_address, target.bus_bytes)
+        self._rings = {
+            Space.WEIGHTS: Ring(target.weight_kib * KIB),
+            Space.PARAMETERS: Ring(target.parameter_kib * KIB),
+        }
+        self._banks = Ring(target.accumulator_rows // target.accumulator_bank_rows)
+
+    def emit(self, name: str, **args: int | str) -> None:
+        args["layer"] = self.layer
+        self.calls.append(Call(name, args))
+
+    def fetch(self, space: Space, key: Hashable, size: int, pack: Callable[[], Array]) -> int:
+        """The on-chip address of a constant."""
+        local, missing = self._rings[space].hold(key, size)
+        if missing:
+            external = self.constants.place(key, size, pack)
+            self.emit("load", space=int(space), external=external, local=local, length=size)
+        return local
+
+    def accumulators(self, rows: int) -> int:
+        """The first of `rows` accumulator rows, in banks of their own."""
+        bank = self.target.accumulator_bank_rows
+        return self._banks.take(align(rows, bank) // bank) * bank
+
+
+class Image(NamedTuple):
+    """Where a box of a tensor lies in the scratchpad."""
+
+    address: int  # of the box's first element
+    box: Box
+    strides: Sequence[int]
+
+    def address_of(self, indices: Sequence[int]) -> int:
+        return self.address + sum(
+            [
+                (index - span[0]) * stride
+                for index, span, stride in zip(indices, self.box, self.strides, strict=True)
+            ]
+        )
+
+
+class _Run(NamedTuple):
+    times: int
+    external: int
+    local: int
+
+
+@dataclass(frozen=True)
+class Staging:
+    """The scratchpad slots that copies of an operand take in turn, at a depth of its nest."""
+
+    depth: int
+    address: int
+    slots: int
+    slot_bytes: int
+
+
+class Operand:
+    """A tensor that a nest reads or writes: on chip whole, or copied a tile at a time."""
+
+    def __init__(
+        self, stream: Stream, function: Function, access: Access, staging: Staging | None
+    ) -> None:
+        buffer = function.buffers[access.base]
+        base, constant = buffer.address, buffer.constant
+        if constant is not None:
+            base = stream.constants.place(access.base, buffer.type.nbytes, lambda: constant.array)
+        assert base is not None
+        self._stream, self._access, self.staging = stream, access, staging
+        self._address = base + access.offset
+        self._copies = 0
+        whole = tuple((0, extent) for extent in access.shape)
+        self._image = Image(self._address, () if staging else whole, access.strides)
+
+    def image(self, levels: Sequence[Ranges], *, load: bool) -> Image:
+        """The operand on chip, given the ranges at each depth of the nest."""
+        if self.staging is None:
+            return self._image
+        box = self._access.box(levels[self.staging.depth])
+        if box != self._image.box:
+            slot = self._copies % self.staging.slots
+            self._copies += 1
+            strides = row_major([stop - start for start, stop in box], self._access.element_bytes)
+            self._image = Image(self.staging.address + slot * self.staging.slot_bytes, box, strides)
+            if load:
+                self.transfer("load")
+        return self._image
+
+    def transfer(self, name: str) -> None:
+        """Loads or stores the current image, in as few and as long runs as its strides allow."""
+        local, box, strides = self._image
+        external = self._address
+        runs = [_Run(self._access.element_bytes, 1, 1)]
+        for (start, stop), far, near in reversed(
+            list(zip(box, self._access.strides, strides, strict=True))
+        ):
+            if start == stop:
+                return
+            external += start * far
+            last = runs[-1]
+            if (far, near) == (last.times * last.external, last.times * last.local):
+                runs[-1] = last._replace(times=last.times * (stop - start))
+            elif stop - start > 1:
+                runs.append(_Run(stop - start, far, near))
+        self._emit(name, external, local, runs[0].times, runs[1:])
+
+    def _emit(self, name: str, external: int, local: int, length: int, runs: list[_Run]) -> None:
+        if len(runs) > 2 or any(run.times > MAX_COUNT for run in runs):
+            *inner, outer = runs
+            for index in range(outer.times):
+                far, near = external + index * outer.external, local + index * outer.local
+                self._emit(name, far, near, length, inner)
+            return
+        args = {"external": external, "local": local, "length": length}
+        for noun, run in zip(("line", "plane"), runs, strict=False):
+            args |= {
+                f"{noun}s": run.times,
+                f"external_{noun}": run.external,
+                f"local_{noun}": run.local,
+            }
+        self._stream.emit(name, **args)

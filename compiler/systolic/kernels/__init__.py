@@ -1,0 +1,1 @@
+"""The micro-kernels: which blocks the accelerator can run, and as what."""

@@ -1,0 +1,144 @@
+"""A block's reads and writes as strided accesses to storage."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from systolab.compiler.kit import Affine, Array, Const, DType, Expr, Function, Read, View
+
+NO_AXIS = ""  # stands for an axis that a block lacks; its extent is 1
+
+Ranges = Mapping[str, tuple[int, int]]  # axis -> (start, stop)
+Box = tuple[tuple[int, int], ...]  # (start, stop) in each dimension of a buffer
+
+
+class MismatchError(Exception):
+    """Why a block is not what a matcher looks for; the matcher returns it as a `Refusal`."""
+
+
+def row_major(shape: Sequence[int], element: int = 1) -> tuple[int, ...]:
+    strides = [element]
+    for extent in reversed(shape[1:]):
+        strides.append(strides[-1] * extent)
+    return tuple(reversed(strides))[: len(shape)]
+
+
+def view_of(function: Function, name: str) -> View:
+    """Where a buffer's elements lie; one that is no view is its own base."""
+    buffer = function.buffers[name]
+    return buffer.view or View(name, 0, row_major(buffer.type.shape))
+
+
+@dataclass(frozen=True)
+class Access:
+    """`buffer[indices]`, without the axes of extent 1. Accesses of the same form are equal."""
+
+    buffer: str = field(compare=False)
+    base: str = field(compare=False)  # the buffer that owns the storage
+    offset: int = field(compare=False)  # bytes into it
+    indices: tuple[Affine, ...]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    dtype: DType
+    on_chip: bool
+
+    @staticmethod
+    def of(
+        function: Function, buffer: str, indices: Sequence[Expr], extents: Mapping[str, int]
+    ) -> "Access":
+        type_, view = function.buffers[buffer].type, view_of(function, buffer)
+        size = type_.dtype.numpy.itemsize
+        return Access(
+            buffer,
+            view.base,
+            view.offset * size,
+            tuple(_rising(index, extents) for index in indices) or (Affine(),),
+            type_.shape or (1,),
+            tuple(stride * size for stride in view.strides) or (size,),
+            type_.dtype,
+            function.buffers[view.base].space != "external",
+        )
+
+    @property
+    def element_bytes(self) -> int:
+        return self.dtype.numpy.itemsize
+
+    @property
+    def axes(self) -> set[str]:
+        return {axis for index in self.indices for axis, _ in index.terms}
+
+    def leaves(self, dimension: int, extents: Mapping[str, int]) -> bool:
+        """Whether the index of that dimension goes outside the buffer."""
+        index = self.indices[dimension]
+        last = index.offset + sum(step * (extents[axis] - 1) for axis, step in index.terms)
+        return index.offset < 0 or last >= self.shape[dimension]
+
+    def first(self, ranges: Ranges) -> list[int]:
+        """The indices at the start of every range."""
+        return [
+            index.offset + sum([step * ranges[axis][0] for axis, step in index.terms])
+            for index in self.indices
+        ]
+
+    def box(self, ranges: Ranges) -> Box:
+        """The part of the buffer that the ranges touch; empty if they touch only padding."""
+        box = []
+        for index, extent in zip(self.indices, self.shape, strict=True):
+            low = high = index.offset
+            for axis, step in index.terms:
+                start, stop = ranges[axis]
+                low += step * start
+                high += step * (stop - 1)
+            low = max(low, 0)
+            box.append((low, max(low, min(high + 1, extent))))
+        return tuple(box)
+
+    def stride_of(self, axis: str, strides: Sequence[int]) -> int:
+        """How far one step of an axis moves in a layout of the buffer with these strides."""
+        return sum(
+            step * stride
+            for index, stride in zip(self.indices, strides, strict=True)
+            for name, step in index.terms
+            if name == axis
+        )
+
+
+def _rising(index: Expr, extents: Mapping[str, int]) -> Affine:
+    if isinstance(index, Const):
+        return Affine((), int(index.value))
+    if not isinstance(index, Affine):
+        raise MismatchError("it reads at places that are no linear function of its loops")
+    terms = tuple((axis, step) for axis, step in index.terms if extents[axis] > 1)
+    if any(step < 0 for _, step in terms):
+        raise MismatchError("it reads backwards")
+    return Affine(terms, index.offset)
+
+
+class ConstantRead:
+    """A read of a constant buffer, as an array over some of the block's axes."""
+
+    def __init__(
+        self, function: Function, read: Read, axes: Sequence[str], extents: Mapping[str, int]
+    ) -> None:
+        access = Access.of(function, read.buffer, read.indices, extents)
+        constant = function.buffers[access.base].constant
+        if constant is None:
+            raise MismatchError("its weights, bias and scales must be constants")
+        if not access.axes <= set(axes):
+            raise MismatchError("its weights, bias or scales change from pixel to pixel")
+        if any(access.leaves(dimension, extents) for dimension in range(len(access.shape))):
+            raise MismatchError("its weights, bias or scales are padded")
+        self.dtype = access.dtype
+        self._constant, self._access = constant, access
+        self._axes, self._shape = axes, [extents[axis] for axis in axes]
+
+    def array(self) -> Array:
+        access = self._access
+        start = access.offset + sum(
+            index.offset * stride
+            for index, stride in zip(access.indices, access.strides, strict=True)
+        )
+        flat = np.ascontiguousarray(self._constant.array).reshape(-1)
+        strides = [access.stride_of(axis, access.strides) for axis in self._axes]
+        return np.ndarray(self._shape, flat.dtype, flat, start, strides)

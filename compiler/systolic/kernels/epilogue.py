@@ -1,0 +1,223 @@
+"""Matches a block's value to the post-processing pipeline: rescale, residual add, table."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from systolab.compiler.kit import (
+    Acc,
+    Affine,
+    Apply,
+    Array,
+    Const,
+    DType,
+    Expr,
+    Function,
+    Read,
+    Target,
+    evaluate,
+    walk,
+)
+from systolab.compiler.systolic.isa import Rounding
+from systolab.compiler.systolic.kernels.access import ConstantRead, MismatchError
+from systolab.compiler.systolic.kernels.requantization import Requantization, peel
+from systolab.compiler.systolic.kernels.simplify import Bounds, simplify, within
+
+MAX_SHIFT = 62
+MAX_LEFT_SHIFT = 23
+UNFIT = "its result is no bias, rescale, residual add and 8-bit function, in that order"
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Each a number, or an array with one for each channel."""
+
+    multiplier: int | Array
+    shift: int | Array
+    rounding: Rounding
+
+    def fields(self, prefix: str = "") -> dict[str, int]:
+        if not isinstance(self.multiplier, int) or not isinstance(self.shift, int):
+            raise MismatchError("a residual add's scales must be the same for all channels")
+        names = (f"{prefix}{name}" for name in ("multiplier", "shift", "rounding"))
+        return dict(zip(names, (self.multiplier, self.shift, int(self.rounding)), strict=True))
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """What `Post`, `Mix` and `Table` do to the sums. Those that take equally long are equal."""
+
+    per_channel: bool
+    biased: bool
+    adds: bool
+    first: Expr = field(compare=False)  # what the accumulators must hold: `Acc`, or a read
+    second: Read | None = field(compare=False)  # the residual if it `adds`, else raw sums
+    offset: int = field(compare=False)
+    addends: tuple[ConstantRead, ...] = field(compare=False)
+    scale: Scale = field(compare=False)
+    zero_point: int = field(compare=False)
+    bounds: Bounds = field(compare=False)
+    mix: Mapping[str, int] | None = field(default=None, compare=False)
+    table: Callable[[], Array] | None = field(default=None, compare=False)
+
+    def bias(self) -> Array:
+        parts = (addend.array().astype(np.int64).ravel() for addend in self.addends)
+        return np.asarray(sum(parts, np.int64(self.offset)))
+
+    def post_fields(self) -> dict[str, int]:
+        fields = {"zero_point": self.zero_point, "per_channel": int(self.per_channel)}
+        fields |= {"add": int(self.adds), "lookup": int(self.table is not None)}
+        if within(self.bounds, DType.I16.limits):
+            fields |= {"low": int(self.bounds[0]), "high": int(self.bounds[1])}
+        return fields | (
+            {"rounding": int(self.scale.rounding)} if self.per_channel else self.scale.fields()
+        )
+
+
+@dataclass(frozen=True)
+class EpilogueMatcher:
+    function: Function
+    target: Target
+    extents: Mapping[str, int]
+    channels: tuple[str, str]  # the group axis and the channel axis
+    acc: Bounds  # of the finished reduction
+
+    def match(self, value: Expr, dtype: DType) -> Epilogue:
+        value, _ = simplify(value, self.function, self.acc)
+        reasons = []
+        for core in _cores(value) if dtype is DType.I8 else [value]:
+            try:
+                epilogue = self._core(core, dtype)
+            except MismatchError as mismatch:
+                reasons.append(str(mismatch))
+                continue
+            if core is value:
+                return epilogue
+            return replace(epilogue, table=partial(self._table, value, core))
+        raise MismatchError(next((reason for reason in reasons if reason != UNFIT), UNFIT))
+
+    def _table(self, value: Expr, core: Expr) -> Array:
+        return evaluate(value, self.function, {core: np.arange(-128, 128)}).astype(np.int8)
+
+    def _core(self, expr: Expr, dtype: DType) -> Epilogue:
+        last = peel(expr, self.function, biases=False)
+        if not (isinstance(last.inner, Apply) and last.inner.op == "add" and dtype is DType.I8):
+            return self._plain(expr, dtype)
+        operands = [peel(operand, self.function, biases=False) for operand in last.inner.args]
+        if not all(within(self._bounds(each.inner), DType.I8.limits) for each in operands):
+            return self._plain(expr, dtype)
+        own, other = sorted(operands, key=lambda each: isinstance(each.inner, Read))
+        if not isinstance(other.inner, Read) or last.offset or last.factor != 1:
+            raise MismatchError(UNFIT)
+        if not within(self._bounds(last.inner), DType.I32.limits):
+            raise MismatchError("its sum can overflow 32 bits")
+        first = self._plain(own.inner, DType.I8)
+        if first.second is not None:
+            raise MismatchError(UNFIT)
+        low, high = self._clamp(expr, last, DType.I8)
+        mix = self._mix_operand(own, "a_") | self._mix_operand(other, "b_")
+        mix |= self._scale(last).fields()
+        mix |= {"zero_point": _zero_point(last.zero_point), "low": int(low), "high": int(high)}
+        return replace(first, adds=True, second=other.inner, mix=mix)
+
+    def _plain(self, expr: Expr, dtype: DType) -> Epilogue:
+        stage = peel(expr, self.function, biases=True)
+        match stage.inner:
+            case Acc() | Read() as first:
+                second = None
+            case Apply("add", (Read() as first, Read() as second)):
+                pass
+            case _:
+                raise MismatchError(UNFIT)
+        if stage.factor != 1:
+            if stage.shift != Const(0) or stage.multiplier != Const(1):
+                raise MismatchError(UNFIT)
+            stage = replace(stage, multiplier=Const(stage.factor))
+        scale = self._scale(stage)
+        return Epilogue(
+            per_channel=not (isinstance(scale.multiplier, int) and isinstance(scale.shift, int)),
+            biased=bool(stage.offset or stage.addends),
+            adds=False,
+            first=first,
+            second=second,
+            offset=stage.offset,
+            addends=tuple(self._by_channel(read) for read in stage.addends),
+            scale=scale,
+            zero_point=_zero_point(stage.zero_point),
+            bounds=self._clamp(expr, stage, dtype),
+        )
+
+    def _bounds(self, expr: Expr) -> Bounds:
+        return simplify(expr, self.function, self.acc)[1]
+
+    def _clamp(self, expr: Expr, stage: Requantization, dtype: DType) -> Bounds:
+        """The hardware's clamp, which for wide results can only be the type's own."""
+        least, most = dtype.limits
+        if dtype.bits > 16:
+            if not within(dtype.limits, stage.bounds):
+                raise MismatchError("it clamps a result of more than 16 bits")
+            return least, most
+        if not within(self._bounds(expr), dtype.limits):
+            raise MismatchError(UNFIT)
+        return max(stage.bounds[0], least), min(stage.bounds[1], most)
+
+    def _mix_operand(self, stage: Requantization, prefix: str) -> dict[str, int]:
+        left = stage.factor.bit_length() - 1
+        unclamped = all(np.isinf(bound) for bound in stage.bounds)
+        if stage.factor != 1 << left or left > MAX_LEFT_SHIFT or stage.zero_point or not unclamped:
+            raise MismatchError(UNFIT)
+        fields = {f"{prefix}zero_point": _zero_point(-stage.offset), f"{prefix}left": left}
+        return fields | self._scale(stage).fields(prefix)
+
+    def _by_channel(self, read: Read) -> ConstantRead:
+        return ConstantRead(self.function, read, self.channels, self.extents)
+
+    def _numbers(self, expr: Expr, most: int) -> int | Array:
+        if isinstance(expr, Read):
+            values = self._by_channel(expr).array().ravel()
+        elif isinstance(expr, Const):
+            values = np.array([expr.value])
+        else:
+            raise MismatchError("its scale changes from pixel to pixel")
+        low, high = int(values.min()), int(values.max())
+        if low < 0 or high > most:
+            raise MismatchError(f"a multiplier or shift is outside 0 to {most}")
+        return low if low == high else values
+
+    def _scale(self, stage: Requantization) -> Scale:
+        multiplier = self._numbers(stage.multiplier, DType.I32.limits[1])
+        shift = self._numbers(stage.shift, MAX_SHIFT)
+        rounding = Rounding[stage.rounding.upper()]
+        if rounding is Rounding.DOUBLE and "doubleround" not in self.target.extensions:
+            if np.max(shift) > 31:
+                raise MismatchError("double rounding needs the target's doubleround extension")
+            rounding = Rounding.SINGLE
+        return Scale(multiplier, shift, rounding)
+
+
+def _zero_point(number: int) -> int:
+    if not within((number, number), DType.I8.limits):
+        raise MismatchError("a zero point does not fit 8 bits")
+    return number
+
+
+def _cores(value: Expr) -> Iterator[Expr]:
+    """The value, then each deeper part of it that it is a function of alone."""
+    while True:
+        yield value
+        if isinstance(value, Read):
+            children = value.indices
+        else:
+            children = value.args if isinstance(value, Apply) else ()
+        varying = {
+            child
+            for child in children
+            if any(
+                isinstance(it, Acc) or (isinstance(it, Affine) and it.terms) for it in walk(child)
+            )
+        }
+        if len(varying) != 1 or isinstance(next(iter(varying)), Affine):
+            return
+        (value,) = varying

@@ -1,0 +1,157 @@
+"""The four kinds of block that the accelerator runs."""
+
+from collections.abc import Callable
+from functools import wraps
+
+from systolab.compiler.kit import Acc, Apply, Block, DType, Expr, Function, Read, Refusal, Target
+from systolab.compiler.systolic.kernels.access import NO_AXIS, Access, ConstantRead, MismatchError
+from systolab.compiler.systolic.kernels.epilogue import UNFIT, EpilogueMatcher
+from systolab.compiler.systolic.kernels.operation import Kind, Operation
+from systolab.compiler.systolic.kernels.requantization import peel_offset
+from systolab.compiler.systolic.kernels.simplify import UNBOUNDED, simplify, within
+from systolab.compiler.systolic.kernels.window import match_geometry, output_channels
+
+Matcher = Callable[[Block, Function, Target], Operation | Refusal]
+
+
+def _refusing(match: Callable[[Block, Function, Target], Operation]) -> Matcher:
+    @wraps(match)
+    def matcher(block: Block, function: Function, target: Target) -> Operation | Refusal:
+        try:
+            return match(block, function, target)
+        except MismatchError as mismatch:
+            return Refusal(block.name, str(mismatch))
+
+    return matcher
+
+
+@_refusing
+def match_matmul(block: Block, function: Function, target: Target) -> Operation:
+    """A sum of activations times constant weights: any convolution or dense layer."""
+    return _match(Kind.CONV, block, function, target, *_factors(block, function))
+
+
+@_refusing
+def match_depthwise(block: Block, function: Function, target: Target) -> Operation:
+    """Such a sum, where each output channel reads only its own input channel."""
+    return _match(Kind.DEPTHWISE, block, function, target, *_factors(block, function))
+
+
+@_refusing
+def match_pool(block: Block, function: Function, target: Target) -> Operation:
+    """The sum or the maximum of a window."""
+    if block.reduction is None or block.reduction.op not in ("add", "max"):
+        raise MismatchError("it is no sum or maximum")
+    term, _ = simplify(block.reduction.term, function)
+    source, offset = peel_offset(term)
+    if not isinstance(source, Read) or (offset and block.reduction.op == "max"):
+        raise MismatchError("it does more than pool its input")
+    return _match(Kind.POOL, block, function, target, term)
+
+
+@_refusing
+def match_scale(block: Block, function: Function, target: Target) -> Operation:
+    """An epilogue alone: a copy, pad, rescale, add or table."""
+    if block.reduction is not None:
+        raise MismatchError("it has a reduction")
+    return _match(Kind.POOL, block, function, target, None)
+
+
+def _factors(block: Block, function: Function) -> tuple[Expr, Expr]:
+    if block.reduction is not None and block.reduction.op == "add":
+        match simplify(block.reduction.term, function)[0]:
+            case Apply("mul", (activation, weight)):
+                return activation, weight
+    raise MismatchError("it is no sum of products")
+
+
+def _operand(expr: Expr) -> tuple[Read, int]:
+    """A read, and the zero point that is taken off it."""
+    read, offset = peel_offset(expr)
+    if not isinstance(read, Read):
+        raise MismatchError("it works on its operands before it sums them")
+    return read, -offset
+
+
+def _match(
+    kind: Kind,
+    block: Block,
+    function: Function,
+    target: Target,
+    term: Expr | None,
+    weight: Expr | None = None,
+) -> Operation:
+    reduced = {axis.name: axis.extent for axis in block.reduction.axes} if block.reduction else {}
+    extents = {NO_AXIS: 1} | {axis.name: axis.extent for axis in block.axes} | reduced
+    if not all(extents.values()):
+        raise MismatchError("it is empty")
+    maximum = block.reduction is not None and block.reduction.op == "max"
+    output = Access.of(function, block.output, block.indices, extents)
+    _check_type(output.dtype, target, wide=True)
+    read, input_zp = _operand(term) if term is not None else (None, 0)
+    acc = simplify(read, function)[1] if read and maximum else UNBOUNDED
+    epilogues = EpilogueMatcher(function, target, extents, output_channels(output, extents), acc)
+    epilogue = epilogues.match(block.value, output.dtype)
+    if read is None and isinstance(epilogue.first, Read):
+        read = epilogue.first
+    elif read is None or epilogue.first != Acc():
+        raise MismatchError(UNFIT)
+
+    source = Access.of(function, read.buffer, read.indices, extents)
+    _check_type(source.dtype, target, wide=kind is Kind.POOL)
+    geometry = match_geometry(source, output, extents, set(reduced), mixes=kind is Kind.CONV)
+    padded = any(source.leaves(index, extents) for index in range(len(source.shape)))
+    pad = int(read.fill or 0) if padded else 0
+    if not within((pad, pad), source.dtype.limits) or not within((pad, pad), DType.I16.limits):
+        raise MismatchError("its padding value does not fit")
+    if kind is Kind.DEPTHWISE and source.leaves(-1, extents):
+        raise MismatchError("its channels are padded")
+
+    second = None
+    if epilogue.second is not None:
+        second = Access.of(function, epilogue.second.buffer, epilogue.second.indices, extents)
+        _check_second(second, source if not epilogue.adds else output, extents, epilogue.adds)
+    weights, weight_zp = None, 0
+    if weight is not None:
+        axes = geometry.group, geometry.channel, geometry.y.tap, geometry.x.tap, geometry.depth
+        weight_read, weight_zp = _operand(weight)
+        weights = ConstantRead(function, weight_read, axes, extents)
+        if weights.dtype not in (DType.I8, DType.I4) or not -128 <= weight_zp <= 127:
+            raise MismatchError(f"its weights are {weights.dtype}, not i8 or i4")
+    packable = kind is Kind.CONV and "int4" in target.extensions and not weight_zp
+    return Operation(
+        kind=kind,
+        axes=tuple(extents.items()),
+        source=source,
+        second=second,
+        output=output,
+        **vars(geometry),
+        epilogue=epilogue,
+        packed=packable and weights is not None and weights.dtype is DType.I4,
+        pad=pad,
+        maximum=maximum,
+        input_zp=input_zp,
+        weight_zp=weight_zp,
+        weights=weights,
+    )
+
+
+def _check_type(dtype: DType, target: Target, *, wide: bool) -> None:
+    if dtype not in (DType.I8, DType.I16, *((DType.I32, DType.I48) if wide else ())):
+        raise MismatchError(f"the accelerator has no {dtype} values there")
+    if dtype in (DType.I16, DType.I48) and "int16" not in target.extensions:
+        raise MismatchError(f"{dtype} values need the target's int16 extension")
+
+
+def _check_second(second: Access, like: Access, extents: dict[str, int], residual: bool) -> None:
+    """A residual may be broadcast over pixels; raw sums are walked just as the first operand."""
+    if any(second.leaves(index, extents) for index in range(len(second.shape))):
+        raise MismatchError("its second operand is padded")
+    if residual:
+        fits = second.dtype is DType.I8 and second.indices[-1].terms == like.indices[-1].terms
+        channels = {axis for axis, _ in like.indices[-1].terms}
+        fits &= not any(axis in channels for it in second.indices[:-1] for axis, _ in it.terms)
+    else:
+        fits = (second.dtype, second.indices) == (like.dtype, like.indices)
+    if not fits:
+        raise MismatchError("its second operand does not have the first one's channels and type")

@@ -1,0 +1,58 @@
+"""Chooses the tensors that stay on chip from the layer that makes them to their last reader."""
+
+from dataclasses import replace
+
+from systolab.compiler.kit import Context, Function, Target
+from systolab.compiler.systolic.kernels.access import Access, view_of
+from systolab.compiler.systolic.kernels.selection import operations_of
+from systolab.compiler.systolic.planning.banks import (
+    bank_count,
+    banks_for,
+    lifetimes,
+    longest_free_run,
+)
+
+
+def keep_on_chip(function: Function, context: Context) -> Function:
+    """Places tensors, smallest first, wherever that leaves the most room in one piece.
+
+    A tensor stays only if every layer in its lifetime still has room for its other operands' tiles.
+    """
+    if not context.enabled("residency"):
+        return function
+    target, operations = context.target, operations_of(function, context)
+    banks, lives = bank_count(target), lifetimes(operations)
+    edges = {view_of(function, name).base for name in (*function.inputs, *function.outputs)}
+    buffers = dict(function.buffers)
+    inner = [name for name in lives if name not in edges and buffers[name].constant is None]
+    taken = [0] * len(operations)
+    staged = [list(operation.operands.values()) for operation in operations]
+    for name in sorted(inner, key=lambda name: buffers[name].type.nbytes):
+        size = banks_for(buffers[name].type.nbytes, target)
+        others = {index: [it for it in staged[index] if it.base != name] for index in lives[name]}
+        needs = {
+            index: sum(_tile_banks(function, access, target) for access in accesses)
+            for index, accesses in others.items()
+        }
+        places = []
+        for first in range(banks - size + 1):
+            mask = (1 << size) - 1 << first
+            if not any(taken[index] & mask for index in needs):
+                room = {i: len(longest_free_run(taken[i] | mask, banks)) for i in needs}
+                if all(room[index] >= need for index, need in needs.items()):
+                    places.append((-sum(room.values()), first, mask))
+        if places:
+            _, first, mask = min(places)
+            address = first * target.scratchpad_bank_bytes
+            buffers[name] = replace(buffers[name], space="scratchpad", address=address)
+            for index, accesses in others.items():
+                taken[index] |= mask
+                staged[index] = accesses
+    return replace(function, buffers=buffers)
+
+
+def _tile_banks(function: Function, access: Access, target: Target) -> int:
+    """The banks to keep for an operand that is copied in tiles: a sixth, and two folds at least."""
+    whole = banks_for(function.buffers[access.base].type.nbytes, target)
+    least = banks_for(2 * max(target.rows, target.cols) * access.element_bytes, target)
+    return max(least, min(whole, bank_count(target) // 6))
