@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from functools import cache
 
 from systolab.compiler.errors import InputError
 from systolab.compiler.systolic.isa import (
@@ -25,8 +24,7 @@ class Field:
     meaning: str
 
 
-@cache
-def layout(kind: type[Instruction]) -> tuple[Field, ...]:
+def _place(kind: type[Instruction]) -> tuple[Field, ...]:
     placed, position = [], OPCODE_BITS
     for item in fields(kind):
         bits = item.metadata["bits"]
@@ -36,6 +34,13 @@ def layout(kind: type[Instruction]) -> tuple[Field, ...]:
         )
         position += bits
     return tuple(placed)
+
+
+_LAYOUTS = {kind: _place(kind) for kind in INSTRUCTIONS.values()}
+
+
+def layout(kind: type[Instruction]) -> tuple[Field, ...]:
+    return _LAYOUTS[kind]
 
 
 def encode(instructions: Iterable[Instruction]) -> bytes:
