@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from systolab.compiler.errors import InputError
+from systolab.compiler.systolic.isa import INSTRUCTIONS
 from systolab.compiler.tensor import Array
 from systolab.sim.result import LayerResult, Result, Timeline, target_fields
 from systolab.sim.result_folder import (
@@ -27,7 +28,8 @@ from systolab.sim.timing import CAUSES, EVENTS
 FORMAT = 1
 RESULT, LAYERS, REPORT = "result.json", "layers.csv", "report.html"
 OUTPUTS, TIMELINE = "outputs.npz", "timeline.npz"
-PLOT = "cycles.png"
+PLOT, TRACE = "cycles.png", "trace.json"
+_MARKED = (RESULT, OUTPUTS, TIMELINE, REPORT, PLOT, TRACE)
 
 _LAYER_COLUMNS = (
     *("name", "op", "placement", "reason", "macs", "cycles", "rtl_cycles", "utilisation"),
@@ -39,14 +41,14 @@ _LAYER_COLUMNS = (
 
 def check_result_folder(folder: Path) -> None:
     """Raises now what `save_result` and the report would raise after a long run."""
-    for name in (RESULT, OUTPUTS, TIMELINE, REPORT, PLOT):
+    for name in _MARKED:
         check_writable(folder / name)
     check_writable(folder / LAYERS, table_mark(_LAYER_COLUMNS))
 
 
 def clear_result(folder: Path) -> None:
     """Removes an earlier result and its report, so that a run that dies leaves no old verdict."""
-    for name in (RESULT, OUTPUTS, TIMELINE, REPORT, PLOT):
+    for name in _MARKED:
         remove_file(folder / name)
     remove_file(folder / LAYERS, table_mark(_LAYER_COLUMNS))
 
@@ -154,6 +156,7 @@ def _read_timeline(path: Path, layers: int) -> Timeline | None:
         or {(array.shape, array.dtype.kind) for array in arrays.values()}
         != {((arrays["layer"].size,), "i")}
         or not np.isin(arrays["layer"], np.arange(layers)).all()
+        or not np.isin(arrays["opcode"], [kind.opcode for kind in INSTRUCTIONS.values()]).all()
     ):
         raise InputError(f"{path} does not belong to the {RESULT} beside it")
     return Timeline(**arrays)

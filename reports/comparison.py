@@ -1,0 +1,106 @@
+"""Two results side by side, layer by layer."""
+
+from dataclasses import dataclass, fields
+
+from systolab.compiler.target import Target
+from systolab.reports.explain import BUFFER_NAMES, capacity, footprint
+from systolab.reports.figures import chart
+from systolab.reports.figures.chart import Chart
+from systolab.reports.figures.layers import cause_bars, costliest, row_figure, stacked_bars
+from systolab.reports.wording import count, figures, setting, size
+from systolab.sim.result import LayerResult, Result
+from systolab.sim.timing import CAUSES
+
+
+@dataclass(frozen=True)
+class LayerPair:
+    """The layers of one name; a side that lacks it has None."""
+
+    name: str
+    a: LayerResult | None
+    b: LayerResult | None
+
+    @property
+    def cycles(self) -> tuple[int, int]:
+        return self.a.final_cycles if self.a else 0, self.b.final_cycles if self.b else 0
+
+    @property
+    def change(self) -> int:
+        return self.cycles[1] - self.cycles[0]
+
+
+def pair_layers(a: Result, b: Result) -> list[LayerPair]:
+    """By name; but two lone layers are a pair whatever they are called."""
+    if len(a.layers) == len(b.layers) == 1:
+        return [LayerPair(a.layers[0].name, a.layers[0], b.layers[0])]
+    in_a, in_b = ({layer.name: layer for layer in result.layers} for result in (a, b))
+    return [LayerPair(name, in_a.get(name), in_b.get(name)) for name in in_a | in_b]
+
+
+def target_changes(a: Target, b: Target) -> dict[str, tuple[str, str]]:
+    values = {item.name: (getattr(a, item.name), getattr(b, item.name)) for item in fields(a)}
+    return {name: (setting(old), setting(new)) for name, (old, new) in values.items() if old != new}
+
+
+def headline(a: Result, b: Result) -> str:
+    old, new = a.final_cycles, b.final_cycles
+    if old == new:
+        return f"A and B both take {old:,} cycles."
+    if not old or not new or max(old, new) < 1.1 * min(old, new):
+        return (
+            f"B takes {count(abs(new - old), 'cycle')} {'fewer' if new < old else 'more'} than A."
+        )
+    if new < old:
+        return f"B is {figures(old / new)} times as fast as A."
+    return f"B takes {figures(new / old)} times as long as A."
+
+
+def findings(a: Result, b: Result) -> list[str]:
+    """Why they differ, or why they do not."""
+    found = []
+    changes = {cause: b.causes.get(cause, 0) - a.causes.get(cause, 0) for cause in CAUSES}
+    cause = max(changes, key=lambda cause: abs(changes[cause]))
+    if changes[cause]:
+        found.append(f"The largest change is in {CAUSES[cause]}: {changes[cause]:+,} cycles.")
+    if a.macs.total == b.macs.total and a.macs.accelerator != b.macs.accelerator:
+        found.append(
+            f"The cycles are not for the same work: the accelerator does {a.macs.accelerator:,} "
+            f"MACs in A and {b.macs.accelerator:,} in B, and the rest is done elsewhere."
+        )
+    for buffer, name in BUFFER_NAMES.items():
+        small = min(a, b, key=lambda result: capacity(result.target, buffer))
+        needs = [footprint(layer, small.target) for layer in small.layers if layer.final_cycles]
+        need = max((layer.get(buffer, 0) for layer in needs), default=0)
+        held = capacity(small.target, buffer)
+        if capacity(a.target, buffer) != capacity(b.target, buffer) and 0 < need <= held:
+            but = "" if a.final_cycles == b.final_cycles else " any layer by itself"
+            found.append(
+                f"The smaller {name} already holds each layer (at most {size(need)} of "
+                f"{size(held)}), so the larger one cannot help{but}."
+            )
+    return found
+
+
+def comparison_chart(pairs: list[LayerPair]) -> Chart:
+    places, cut = costliest([max(pair.cycles) for pair in pairs])
+    shown = [pairs[place] for place in places]
+    figure, (left, right) = row_figure([chart.label(pair.name) for pair in shown], [3, 1], bars=2)
+    causes = [side.final_causes if side else {} for pair in shown for side in (pair.a, pair.b)]
+    rows = [row + shift for row in range(len(shown)) for shift in (-0.19, 0.19)]
+    keys = cause_bars(left, causes, rows, thickness=0.33)
+    left.set_xlabel("time (cycles): A above, B below")
+    stacked_bars(right, {("", chart.GREY): [pair.change for pair in shown]}, thickness=0.5)
+    reach = max(1, *(abs(pair.change) for pair in shown)) * 1.1
+    right.set(xlim=(-reach, reach), xlabel="B − A (cycles)")
+    right.axvline(0, color=chart.GREY, lw=0.6)
+    right.spines.left.set_visible(False)
+    chart.plain_ticks(right.xaxis, 3)
+    chart.legend_above(figure, keys)
+    return Chart(
+        "comparison",
+        "Cycles by layer",
+        f"Each layer has two bars, split by cause: A above and B below.{cut}",
+        figure,
+        ["name", "cycles_a", "cycles_b", "change"],
+        [[pair.name, *pair.cycles, pair.change] for pair in pairs],
+    )

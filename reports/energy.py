@@ -1,0 +1,106 @@
+"""An estimate of energy: the hardware's event counts times a table that the user can replace."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from systolab.compiler.errors import InputError
+from systolab.compiler.target import KIB, Target
+from systolab.sim.result import Counts, Result
+from systolab.sim.timing import EVENTS
+
+FORMAT = 1
+DEFAULT_TABLE = Path(__file__).with_name("energy.toml")
+
+_Picojoules = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+
+
+class EnergyTable(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The content of a file like `energy.toml`, which explains each field."""
+
+    picojoules: Mapping[str, _Picojoules]
+    source: str
+    format: int = FORMAT
+    bank_kib: Annotated[float, msgspec.Meta(ge=1e-3, le=1e9)] = 8
+    bank_exponent: Annotated[float, msgspec.Meta(ge=0, le=2)] = 0
+    multiplier_cycle: _Picojoules = 0
+
+
+@dataclass(frozen=True)
+class Energy:
+    """One sample on the accelerator. An operation is a multiply or an add: a MAC is two."""
+
+    parts: Mapping[str, float]  # µJ, by event
+    milliseconds: float  # at the target's clock rate
+    operations: int
+    source: str
+
+    @property
+    def microjoules(self) -> float:
+        return sum(self.parts.values())
+
+    @property
+    def gops(self) -> float:
+        return self.operations / self.milliseconds / 1e6 if self.milliseconds else 0.0
+
+    @property
+    def tops_per_watt(self) -> float:
+        return self.operations / self.microjoules / 1e6 if self.microjoules else 0.0
+
+
+def load_energy_table(path: Path | None = None) -> EnergyTable:
+    """The user's table, or the default one. A table prices every event."""
+    path = path or DEFAULT_TABLE
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if isinstance(version := document.get("format"), int) and version > FORMAT:
+            raise InputError(f"{path} has format {version}; this Systolab reads up to {FORMAT}")
+        table = msgspec.convert({"source": path.name, **document}, EnergyTable)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, msgspec.ValidationError) as error:
+        raise InputError(f"{path} is not a valid energy table: {error}") from error
+    if unknown := table.picojoules.keys() - EVENTS.keys():
+        raise InputError(
+            f"{path} prices {', '.join(sorted(unknown))}, but the events are {', '.join(EVENTS)}"
+        )
+    if missing := [event for event in EVENTS if event not in table.picojoules]:
+        raise InputError(f"{path} gives no energy for {', '.join(missing)}")
+    return table
+
+
+def estimate_energy(result: Result, table: EnergyTable | None = None) -> Energy:
+    """From the RTL's counters where it ran, else from the cycle model's."""
+    table = table or load_energy_table()
+    parts = price_events(result.final_events, result.final_cycles, result.target, table)
+    milliseconds = result.final_cycles / result.target.clock_mhz / 1e3
+    return Energy(parts, milliseconds, 2 * result.macs.accelerator, table.source)
+
+
+def price_events(
+    events: Counts, cycles: int, target: Target, table: EnergyTable
+) -> dict[str, float]:
+    """Microjoules, by event."""
+    banks = _bank_kib(target)
+    parts = {}
+    for event in EVENTS:
+        bank = banks.get(event.partition("_")[0], table.bank_kib)
+        price = table.picojoules[event] * (bank / table.bank_kib) ** table.bank_exponent
+        parts[event] = events.get(event, 0) * price / 1e6
+    if table.multiplier_cycle:
+        parts["multiplier_cycle"] = cycles * target.multipliers * table.multiplier_cycle / 1e6
+    return parts
+
+
+def _bank_kib(target: Target) -> dict[str, float]:
+    """The size of what one access wakes in each buffer, by the first word of its events."""
+    return {
+        "scratchpad": min(target.scratchpad_bank_bytes / KIB, target.scratchpad_kib),
+        "weight": target.weight_kib,
+        "parameter": target.parameter_kib,
+        "accumulator": target.accumulator_bank_rows * target.cols * target.acc_bytes / KIB,
+    }

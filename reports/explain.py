@@ -1,0 +1,247 @@
+"""Says in a sentence what limits each layer, and what would help."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from systolab.compiler.target import KIB, Target
+from systolab.reports.wording import count, figures, listing, percent, size
+from systolab.sim.result import Counts, LayerResult, Result
+from systolab.sim.timing import CAUSES
+
+BUSY = 0.8  # a resource in use for this share of a layer's cycles is what limits it
+SMALL_LOSS = 0.15  # of a layer's cycles: not worth a change of design
+REREAD = 1.5  # an operand that is loaded this many times over does not fit its buffer
+PARAMETER_BYTES = 5  # a channel's multiplier and shift, beside its bias
+
+BUFFER_NAMES = {
+    "scratchpad": "scratchpad",
+    "weight": "weight buffer",
+    "accumulator": "accumulator buffer",
+    "parameter": "parameter buffer",
+}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    layer: LayerResult
+    limit: str  # in a word or two: "the bus", "idle cells"
+    text: str  # one sentence
+    details: tuple[str, ...]  # on padding and on the buffers, whatever the limit
+
+
+def explain(result: Result) -> list[Explanation]:
+    """One for each layer that takes cycles, the costliest first."""
+    layers = [layer for layer in result.layers if layer.final_cycles]
+    layers.sort(key=lambda layer: -layer.final_cycles)
+    return [_explain(layer, result.target) for layer in layers]
+
+
+def external_bytes(events: Counts, direction: str = "") -> int:
+    """Bytes over the bus: all, or those of the direction `read` or `write`."""
+    return sum(
+        total for event, total in events.items() if event.startswith(f"external_{direction}")
+    )
+
+
+def capacity(target: Target, buffer: str) -> int:
+    return int(getattr(target, f"{buffer}_kib")) * KIB
+
+
+def footprint(layer: LayerResult, target: Target) -> dict[str, int]:
+    """The bytes that each buffer would need to hold its share of the layer whole."""
+    shape = layer.shape
+    if shape is None:
+        return {}
+    needs = {"scratchpad": shape.input_bytes + shape.output_bytes}
+    if shape.filters and shape.depth:
+        columns = -(-shape.filters // target.cols) * target.cols
+        pixels = layer.macs // (shape.filters * shape.depth)
+        needs["weight"] = shape.weight_bytes
+        needs["accumulator"] = pixels * columns * target.acc_bytes
+        needs["parameter"] = shape.filters * (target.acc_bytes + PARAMETER_BYTES)
+    return needs
+
+
+def _explain(layer: LayerResult, target: Target) -> Explanation:
+    limit, text = _limit(layer, target)
+    details = (_padding(layer, target, text), _buffers(layer, target))
+    return Explanation(layer, limit, text, tuple(filter(None, details)))
+
+
+def _limit(layer: LayerResult, target: Target) -> tuple[str, str]:
+    utilisation = layer.utilisation(target) or 0
+    losses = {cause: lost for cause, lost in layer.final_causes.items() if cause != "useful"}
+    cause = max(losses, key=losses.__getitem__, default="control")
+    lost = losses.get(cause, 0) / layer.final_cycles
+    share = percent(lost)
+    if utilisation < BUSY <= _bus_cycles(layer, target) / layer.final_cycles:
+        return "the bus", _bus(layer, target)
+    if lost < SMALL_LOSS:
+        loss = f" (its largest loss is {share}, to {CAUSES[cause]})" if lost >= 0.01 else ""
+        return "the multipliers", (
+            f"It keeps the multipliers {percent(utilisation)} busy{loss}, so only a larger array "
+            "would make it much faster."
+        )
+    return CAUSES[cause], _SENTENCES[cause](layer, target, share)
+
+
+def _bus_bytes(layer: LayerResult) -> int:
+    """Reads and writes have a channel each, so the busier one counts."""
+    return max(external_bytes(layer.events or {}, way) for way in ("read", "write"))
+
+
+def _bus_cycles(layer: LayerResult, target: Target) -> int:
+    return -(-_bus_bytes(layer) // target.bus_bytes)
+
+
+def _bus(layer: LayerResult, target: Target) -> str:
+    weight_cycles = (layer.events or {}).get("weight_read", 0) / target.cols
+    if weight_cycles >= BUSY * layer.final_cycles:
+        remedy = "a larger batch, or a wider bus together with more columns,"
+    else:
+        remedy = _larger_buffer(layer) or "a wider bus"
+    return (
+        f"The bus limits it: {size(_bus_bytes(layer))} at {target.bus_bytes} bytes a cycle take "
+        f"{_bus_cycles(layer, target):,} cycles, so {remedy} would help."
+    )
+
+
+def _larger_buffer(layer: LayerResult) -> str | None:
+    """The remedy, if some operand is loaded again and again."""
+    if layer.shape is None or layer.events is None:
+        return None
+    operands = (
+        ("weights are", "external_read_weight", layer.shape.weight_bytes, "weight buffer"),
+        ("input is", "external_read_activation", layer.shape.input_bytes, "scratchpad"),
+    )
+    for operand, event, whole, buffer in operands:
+        loaded = layer.events.get(event, 0)
+        if whole and loaded >= max(REREAD * whole, _bus_bytes(layer) / 3):
+            return f"a larger {buffer} (its {operand} loaded {figures(loaded / whole)} times)"
+    return None
+
+
+def _memory(layer: LayerResult, target: Target, share: str) -> str:
+    bus = _bus_cycles(layer, target)
+    if bus >= layer.final_causes["memory"] * 2 / 3:
+        return (
+            f"It waits on memory for {share} of its cycles, since {size(_bus_bytes(layer))} take "
+            f"{bus:,} cycles on the {target.bus_bytes}-byte bus; "
+            f"{_larger_buffer(layer) or 'a wider bus'} would help."
+        )
+    return (
+        f"It waits on memory for {share} of its cycles, though its own bytes need the bus for only "
+        f"{bus:,}; a latency below {target.mem_latency} cycles, or more work for each transfer, "
+        "would help."
+    )
+
+
+def _idle_cells(layer: LayerResult, target: Target, share: str) -> str:
+    array, shape = layer.array, layer.shape
+    opening = f"Idle cells cost {share} of its cycles"
+    if array is None:
+        return f"{opening}: pooling and copying pass the array by, and only more columns help."
+    if array.idle_column_slots > array.idle_row_slots:
+        return (
+            f"{opening}: {_column_tiles(layer, target)}; a number of columns that divides the "
+            "number of filters would help."
+        )
+    fill = percent(array.filled_slots / (array.filled_slots + array.idle_row_slots))
+    if array.depthwise:
+        return (
+            f"{opening}: a depthwise filter has only its own taps to put in a column, which leaves "
+            f"the {target.rows} rows {fill} full; more columns would help, and more rows would not."
+        )
+    depth = f"its {shape.depth:,} products for each output" if shape else "its folds"
+    return (
+        f"{opening}: {depth} leave the {target.rows} rows {fill} full; an array with fewer rows "
+        "and more columns would help."
+    )
+
+
+def _weight_load(layer: LayerResult, target: Target, share: str) -> str:
+    outputs = round(layer.array.streamed / layer.array.passes) if layer.array else 0
+    return (
+        f"Loading weights into the array costs {share} of its cycles: a tile takes up to "
+        f"{target.rows} cycles to load and serves {count(outputs, 'output')}; a larger batch, or "
+        "fewer rows and more columns, would help."
+    )
+
+
+def _fill_drain(layer: LayerResult, target: Target, share: str) -> str:
+    return (
+        f"Filling and draining the array costs {share} of its cycles: the layer is short beside a "
+        f"pipeline of {target.rows} rows and {target.cols} columns, so a larger batch would help "
+        "and a larger array would not."
+    )
+
+
+def _post(layer: LayerResult, target: Target, share: str) -> str:
+    values = (layer.events or {}).get("post_values", 0)
+    return (
+        f"The array waits for post-processing for {share} of its cycles: {values:,} values leave "
+        f"at up to {target.cols} a cycle, with too little arithmetic to hide them; more columns "
+        "would help, and more rows would not."
+    )
+
+
+def _control(layer: LayerResult, target: Target, share: str) -> str:
+    return (
+        f"Fetching and starting instructions costs {share} of its cycles: they are short, so "
+        "larger tiles or a larger batch would help."
+    )
+
+
+_SENTENCES: Mapping[str, Callable[[LayerResult, Target, str], str]] = {
+    "idle_cells": _idle_cells,
+    "fill_drain": _fill_drain,
+    "weight_load": _weight_load,
+    "memory": _memory,
+    "post": _post,
+    "control": _control,
+}
+
+
+def _column_tiles(layer: LayerResult, target: Target) -> str:
+    """`17 filters take two column tiles of 16, 53% full`."""
+    assert layer.array is not None
+    slots = layer.array.streamed * target.multipliers
+    fill = 1 - layer.array.idle_column_slots / slots
+    filters = layer.shape.filters if layer.shape else 0
+    tiles = -(-filters // target.cols)
+    if not filters or abs(filters / (tiles * target.cols) - fill) > 0.005:  # groups, say
+        return f"its column tiles of {target.cols} are {percent(fill)} full"
+    return (
+        f"{'one filter takes' if filters == 1 else f'{filters:,} filters take'} "
+        f"{count(tiles, 'column tile')} of {target.cols}, {percent(fill)} full"
+    )
+
+
+def _padding(layer: LayerResult, target: Target, said: str) -> str | None:
+    array = layer.array
+    if array is None or not (idle := array.idle_column_slots + array.idle_row_slots):
+        return None
+    parts = []
+    if array.idle_column_slots:
+        tiles = _column_tiles(layer, target)
+        why = "" if tiles in said else f" ({tiles})"
+        parts.append(f"{array.idle_column_slots:,} in idle columns{why}")
+    if array.idle_row_slots:
+        parts.append(f"{array.idle_row_slots:,} in idle rows")
+    return (
+        f"Beside its {layer.macs:,} MACs, the array spends {idle:,} on padding: {listing(parts)}."
+    )
+
+
+def _buffers(layer: LayerResult, target: Target) -> str | None:
+    needs = footprint(layer, target)
+    holding = [
+        f"the {BUFFER_NAMES[buffer]} ({size(need)} of {size(capacity(target, buffer))})"
+        for buffer, need in needs.items()
+        if need <= capacity(target, buffer)
+    ]
+    if not holding:
+        return None
+    holds, them = ("holds", "it") if len(holding) == 1 else ("hold", "them")
+    sentence = f"{listing(holding)} already {holds} the layer, so doubling {them} cannot help it."
+    return sentence[0].upper() + sentence[1:]

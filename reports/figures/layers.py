@@ -1,0 +1,159 @@
+"""Figures with one row for each layer: cycles, utilisation, traffic and buffer occupancy."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from systolab.compiler.target import KIB
+from systolab.reports.explain import capacity
+from systolab.reports.figures import chart
+from systolab.reports.figures.chart import Chart
+from systolab.sim.result import BUFFERS, LayerResult, Result
+from systolab.sim.timing import CAUSES
+
+MOST_ROWS = 120
+
+_TRAFFIC = {
+    "external_read_weight": ("weights", chart.BLUE),
+    "external_read_activation": ("activations in", chart.ORANGE),
+    "external_write_activation": ("activations out", chart.VERMILION),
+    "external_read_parameter": ("parameters", chart.SKY),
+    "external_read_instruction": ("instructions", chart.CAUSE_COLOURS["control"]),
+}
+
+
+def cycles_chart(result: Result) -> Chart:
+    layers, cut = _shown(result)
+    figure, (left, right) = row_figure(_names(layers), [4, 1])
+    keys = cause_bars(left, [layer.final_causes for layer in layers.values()])
+    utilisations = [layer.utilisation(result.target) or 0 for layer in layers.values()]
+    _share_bars(right, utilisations, "utilisation\n(% of multipliers)", chart.BLUE)
+    chart.legend_above(figure, keys)
+    return Chart(
+        "cycles",
+        "Cycles and utilisation by layer",
+        "Every cycle has one cause. Dark blue is useful work; the other colours are what a better "
+        f"design could win back.{cut}",
+        figure,
+        ["layer", "name", "cycles", "utilisation", *CAUSES],
+        [
+            [number, layer.name, layer.final_cycles, used, *map(layer.final_causes.get, CAUSES)]
+            for (number, layer), used in zip(layers.items(), utilisations, strict=True)
+        ],
+    )
+
+
+def memory_chart(result: Result) -> Chart:
+    layers, cut = _shown(result)
+    buffers = BUFFERS if any(layer.tiling for layer in layers.values()) else ()
+    figure, (left, *panels) = row_figure(_names(layers), [4, *(1 for _ in buffers)])
+    events = [layer.events or {} for layer in layers.values()]
+    used = [layer.tiling.used if layer.tiling else {} for layer in layers.values()]
+    keys = stacked_bars(
+        left, {key: [row.get(event, 0) / KIB for row in events] for event, key in _TRAFFIC.items()}
+    )
+    left.set_xlabel("external memory traffic (KiB)")
+    for buffer, axes in zip(buffers, panels, strict=True):
+        shares = [row.get(buffer, 0) / capacity(result.target, buffer) for row in used]
+        caption = f"{buffer}\n(% full)"
+        _share_bars(axes, shares, caption, chart.GREEN)
+    chart.legend_above(figure, keys)
+    return Chart(
+        "memory",
+        "Memory traffic and buffer occupancy",
+        "The bytes that each layer moves over the bus, and the most that each on-chip buffer holds "
+        f"for it. A layer with no activation traffic keeps its tensors on chip.{cut}",
+        figure,
+        ["layer", "name", *_TRAFFIC, *(f"{buffer}_bytes" for buffer in BUFFERS)],
+        [
+            [number, layer.name, *map(moved.get, _TRAFFIC), *map(held.get, BUFFERS)]
+            for (number, layer), moved, held in zip(layers.items(), events, used, strict=True)
+        ],
+    )
+
+
+def row_figure(
+    names: Sequence[str], widths: Sequence[float], bars: int = 1
+) -> tuple[Figure, list[Axes]]:
+    """Panels side by side that share named rows. Rows get thinner as they get many."""
+    pitch = float(np.interp(len(names), [12, 100], [0.2, 0.1])) * (1 + 0.5 * (bars - 1))
+    figure = chart.new_figure(0.9 + pitch * max(len(names), 2))
+    panels = list(figure.subplots(1, len(widths), width_ratios=widths, squeeze=False)[0])
+    for axes in panels:
+        axes.set_ylim(len(names) - 0.4, -0.6)
+        axes.set_yticks([])
+    for row, name in enumerate(names):  # plain texts are drawn several times faster than ticks
+        panels[0].annotate(
+            name,
+            (0, row),
+            (-4, 0),
+            xycoords=("axes fraction", "data"),
+            textcoords="offset points",
+            ha="right",
+            va="center_baseline",
+            fontsize=min(7.5, 58 * pitch),
+        )
+    return figure, panels
+
+
+def stacked_bars(
+    axes: Axes,
+    series: Mapping[tuple[str, str], Sequence[float]],
+    rows: Sequence[float] | None = None,
+    thickness: float = 0.72,
+) -> list[Patch]:
+    """Draws each (label, colour) after the one before, and returns the legend's keys."""
+    lengths = np.array(list(series.values()), float)
+    ends = lengths.cumsum(axis=0)
+    middle = np.arange(lengths.shape[1]) if rows is None else np.array(rows)
+    top, bottom = middle - thickness / 2, middle + thickness / 2
+    for (_, colour), start, end in zip(series, ends - lengths, ends, strict=True):
+        corners = np.array([[start, top], [end, top], [end, bottom], [start, bottom]])
+        bars = corners.transpose(2, 0, 1)[end != start]
+        axes.add_collection(PolyCollection(list(bars), facecolors=colour, linewidths=0))
+    axes.set_xlim(0, ends.max() * 1.03 or 1)
+    chart.plain_ticks(axes.xaxis)
+    return [Patch(color=colour, label=label) for label, colour in series]
+
+
+def cause_bars(
+    axes: Axes,
+    causes: Sequence[Mapping[str, float]],
+    rows: Sequence[float] | None = None,
+    thickness: float = 0.72,
+) -> list[Patch]:
+    series = {
+        (label, chart.CAUSE_COLOURS[cause]): [row.get(cause, 0) for row in causes]
+        for cause, label in CAUSES.items()
+    }
+    axes.set_xlabel("time (cycles)")
+    return stacked_bars(axes, series, rows, thickness)
+
+
+def costliest(costs: Sequence[int]) -> tuple[list[int], str]:
+    """The places of the layers that get a row, and a sentence if some that cost have none."""
+    places = [place for place, cost in enumerate(costs) if cost]
+    if len(places) <= MOST_ROWS:
+        return places, ""
+    kept = sorted(places, key=lambda place: -costs[place])[:MOST_ROWS]
+    return sorted(kept), f" Only the costliest {MOST_ROWS} of {len(places):,} layers are drawn."
+
+
+def _shown(result: Result) -> tuple[dict[int, LayerResult], str]:
+    places, cut = costliest([layer.final_cycles for layer in result.layers])
+    return {place + 1: result.layers[place] for place in places}, cut
+
+
+def _names(layers: Mapping[int, LayerResult]) -> list[str]:
+    return [f"{chart.label(layer.name)} #{number}" for number, layer in layers.items()]
+
+
+def _share_bars(axes: Axes, shares: Sequence[float], caption: str, colour: str) -> None:
+    full = [100 * share for share in shares]
+    stacked_bars(axes, {("", colour): full, ("", chart.FAINT): [100 - part for part in full]})
+    axes.set(xlim=(0, 100), xticks=[0, 50, 100], xlabel=caption)
+    axes.grid(False)

@@ -1,0 +1,45 @@
+"""Renders a page: one HTML file that needs no other, no network and no script."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from systolab.reports import wording
+from systolab.reports.figures.chart import CAUSE_COLOURS, Chart
+from systolab.sim.result_files import PLOT, REPORT
+from systolab.sim.result_folder import MARK, write_file
+from systolab.sim.timing import CAUSES, EVENTS
+
+FIGURES = "figures"
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals.update(MARK=MARK, CAUSES=CAUSES, EVENTS=EVENTS, CAUSE_COLOURS=CAUSE_COLOURS)
+_TEMPLATES.filters.update(
+    count=wording.count,
+    dimension=wording.dimension,
+    figures=wording.figures,
+    listing=wording.listing,
+    setting=wording.setting,
+    size=wording.size,
+    percent=lambda share: "–" if share is None else wording.percent(share),
+    whole=lambda number: "–" if number is None else f"{number:,.0f}",
+)
+
+
+def write_page(
+    folder: Path, template: str, charts: Sequence[Chart], save_figures: bool, **context: object
+) -> Path:
+    """Writes `report.html` and its first figure; with `save_figures`, all in every format."""
+    page = _TEMPLATES.get_template(template).render(charts=charts, **context)
+    if charts:
+        charts[0].save_png(folder / PLOT)
+    for chart in charts if save_figures else ():
+        chart.save(folder / FIGURES)
+    return write_file(folder / REPORT, page)

@@ -1,0 +1,121 @@
+"""The report of a result or of two, and the `report` command, which draws saved ones again."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from systolab.compiler.errors import InputError
+from systolab.reports import comparison
+from systolab.reports.energy import EnergyTable, estimate_energy
+from systolab.reports.explain import explain, external_bytes
+from systolab.reports.figures.chart import Chart, style
+from systolab.reports.figures.layers import cycles_chart, memory_chart
+from systolab.reports.figures.scatter import Pair, Work, agreement_chart, roofline_chart
+from systolab.reports.figures.timeline import timeline_chart
+from systolab.reports.page import write_page
+from systolab.reports.sweep.points import SWEEP, load_sweep
+from systolab.reports.sweep.report import write_sweep_report
+from systolab.reports.trace import perfetto_trace
+from systolab.sim.result import Result, target_fields
+from systolab.sim.result_files import RESULT, TRACE, load_result
+from systolab.sim.result_folder import write_file
+
+COMPARISON = Path("build/comparison")
+
+
+def write_report(
+    result: Result, folder: Path, *, energy: EnergyTable | None = None, save_figures: bool = False
+) -> Path:
+    """Writes `report.html`, `cycles.png` and `trace.json`, and returns the path of the first."""
+    if result.timeline is not None:
+        write_file(folder / TRACE, perfetto_trace(result, result.timeline))
+    explanations = explain(result)
+    with style():
+        return write_page(
+            folder,
+            "result.html",
+            _charts(result),
+            save_figures,
+            result=result,
+            explanations=explanations,
+            explained={item.layer.name: item for item in explanations},
+            numbers={layer.name: number for number, layer in enumerate(result.layers, 1)},
+            energy=estimate_energy(result, energy) if result.final_cycles else None,
+            traffic=external_bytes(result.final_events),
+            target=target_fields(result.target),
+        )
+
+
+def write_comparison(
+    a: Result, b: Result, folder: Path, *, energy: EnergyTable | None = None
+) -> Path:
+    """Writes the page that sets two results side by side, with its figure in every format."""
+    for name, result in zip("AB", (a, b), strict=True):
+        if result.cycles.model is None:
+            raise InputError(f"result {name} has no cycles to compare; use `run` or `estimate`")
+    pairs = comparison.pair_layers(a, b)
+    with style():
+        return write_page(
+            folder,
+            "comparison.html",
+            [comparison.comparison_chart(pairs)] if a.final_cycles or b.final_cycles else [],
+            save_figures=True,
+            sides=[(side, estimate_energy(side, energy)) for side in (a, b)],
+            pairs=pairs,
+            headline=comparison.headline(a, b),
+            findings=comparison.findings(a, b),
+            changes=comparison.target_changes(a.target, b.target),
+            explanations=[{item.layer.name: item for item in explain(side)} for side in (a, b)],
+        )
+
+
+def redraw(
+    folders: Sequence[Path], out: Path | None = None, *, energy: EnergyTable | None = None
+) -> Path:
+    """Draws a saved result or sweep again, or compares two results, and saves every figure."""
+    if len(folders) not in (1, 2):
+        raise InputError(f"a report is of one result or of two, not of {len(folders)}")
+    homes = [folder if folder.is_dir() else folder.parent for folder in folders]
+    if len(folders) == 2:
+        a, b = map(load_result, folders)
+        out = out or COMPARISON
+        if out.resolve() in [home.resolve() for home in homes]:
+            raise InputError(f"{out} holds one of the two results; choose another --out")
+        return write_comparison(a, b, out, energy=energy)
+    if _holds_sweep(folders[0]):
+        return write_sweep_report(load_sweep(homes[0]), out or homes[0], save_figures=True)
+    return write_report(load_result(folders[0]), out or homes[0], energy=energy, save_figures=True)
+
+
+def _holds_sweep(path: Path) -> bool:
+    """Of a sweep and a result in one folder, the later counts."""
+    saved = [file for file in (path / SWEEP, path / RESULT, path) if file.is_file()]
+    return bool(saved) and max(saved, key=lambda file: file.stat().st_mtime).name == SWEEP
+
+
+def _charts(result: Result) -> list[Chart]:
+    timed = {number: layer for number, layer in enumerate(result.layers, 1) if layer.final_cycles}
+    if not timed:
+        return []
+    charts = [cycles_chart(result)]
+    works = [
+        Work(
+            layer.name,
+            str(number),
+            layer.op,
+            layer.macs,
+            external_bytes(layer.events or {}),
+            layer.final_cycles,
+        )
+        for number, layer in timed.items()
+        if layer.macs
+    ]
+    if works:
+        roof = (result.target.multipliers, result.target.bus_bytes)
+        charts.append(roofline_chart(works, [roof], "Each mark is a layer, with its number."))
+    if result.timeline is not None:
+        charts.append(timeline_chart(result, result.timeline))
+    charts.append(memory_chart(result))
+    if result.cycles.rtl is not None:
+        pairs = [Pair(item.name, item.cycles or 0, item.final_cycles) for item in timed.values()]
+        charts.append(agreement_chart(pairs, "layer"))
+    return charts

@@ -1,0 +1,202 @@
+"""The figures of a sweep."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from systolab.reports.explain import external_bytes
+from systolab.reports.figures import chart
+from systolab.reports.figures.chart import Chart
+from systolab.reports.figures.layers import cause_bars, row_figure
+from systolab.reports.figures.scatter import (
+    Pair,
+    Work,
+    agreement_chart,
+    mark,
+    roofline_chart,
+    tag_marks,
+)
+from systolab.reports.sweep.findings import best_along, what_moved
+from systolab.reports.sweep.points import Point, Sweep
+from systolab.reports.wording import listing
+from systolab.sim.timing import CAUSES
+
+MOST_TICKS = 8
+_RING: dict[str, Any] = {
+    "marker": "o",
+    "markersize": 9,
+    "markerfacecolor": "none",
+    "color": chart.INK,
+    "linestyle": "",
+    "label": "confirmed on the RTL",
+}
+
+
+def sweep_charts(sweep: Sweep) -> list[Chart]:
+    timed = {model: points for model in sweep.models if (points := sweep.comparable(model))}
+    if not timed:
+        return []
+    axes = list(sweep.axes) or ["dimension"]
+    charts = [_axis_chart(sweep, list(timed), axis) for axis in axes]
+    charts.insert(1, _causes_chart(sweep, list(timed), axes[0]))
+    for index, model in enumerate(timed):
+        name = "pareto" if len(timed) == 1 else f"pareto_{index + 1}"
+        charts.insert(2 + index, _pareto_chart(sweep, model, name))
+
+    shown = [point for model in timed for point in best_along(sweep, model, axes[0]).values()]
+    if works := [_work(point, axes[0]) for point in shown if point.outcome.macs]:
+        roofs = [(point.multipliers, point.fields["bus_bytes"]) for point in shown]
+        caption = f"Each mark is a whole network, on the fastest design of one {axes[0]}."
+        charts.append(roofline_chart(works, roofs, caption))
+    pairs = [
+        Pair(f"{point.model}: {point.name}", point.outcome.cycles, point.outcome.rtl_cycles)
+        for point in sweep.points
+        if point.outcome.cycles and point.outcome.rtl_cycles
+    ]
+    return [*charts, agreement_chart(pairs, "design that ran on the RTL")] if pairs else charts
+
+
+def short_names(models: Sequence[str]) -> dict[str, str]:
+    """A file's name without its folder, unless two would then be alike."""
+    names = {model: PurePath(model).name for model in models}
+    return names if len(set(names.values())) == len(names) else {model: model for model in models}
+
+
+def _work(point: Point, axis: str) -> Work:
+    traffic = external_bytes(point.outcome.events)
+    group = PurePath(point.model).name
+    return Work(point.name, point.value(axis), group, point.outcome.macs, traffic, point.cycles)
+
+
+def _axis_chart(sweep: Sweep, models: Sequence[str], axis: str) -> Chart:
+    points = [point for model in models for point in sweep.comparable(model)]
+    values = list(sweep.axes.get(axis) or [points[0].value(axis)])
+    figure = chart.new_figure(2.6)
+    left, right = figure.subplots(1, 2)
+
+    def draw(some: Sequence[Point], **look: Any) -> Any:
+        places = [values.index(point.value(axis)) for point in some]
+        right.plot(places, [100 * (point.utilisation or 0) for point in some], **look)
+        return left.plot(places, [point.cycles for point in some], **look)[0]
+
+    keys: list[Artist] = []
+    for index, model in enumerate(models):
+        colour = mark(index)["color"]
+        draw(sweep.comparable(model), color=colour, marker="_", ms=7, alpha=0.35, ls="")
+        best = list(best_along(sweep, model, axis).values())
+        keys.append(draw(best, **mark(index), label=chart.label(short_names(models)[model], 36)))
+    if confirmed := [point for point in points if point.confirmed]:
+        keys.append(draw(confirmed, **_RING))
+    left.set(yscale="log", ylabel="time (cycles)")
+    left.set_ylim(min(p.cycles for p in points) / 1.3, max(p.cycles for p in points) * 1.3)
+    right.set(ylim=(0, 105), ylabel="utilisation (% of multipliers)")
+    chart.plain_ticks(left.yaxis)
+    ticks = range(0, len(values), -(-len(values) // MOST_TICKS))
+    labels = [chart.label(values[tick], 24) for tick in ticks]
+    slant = {"rotation": 30, "ha": "right"} if len(labels) * max(map(len, labels)) > 36 else {}
+    for panel in (left, right):
+        panel.set_xticks(ticks, labels, **slant)
+        panel.set_xlim(-0.4, len(values) - 0.6)
+        panel.set_xlabel("dimension (rows × columns)" if axis == "dimension" else axis)
+    chart.legend_above(figure, keys, min(len(keys), 3))
+
+    others = [other for other in sweep.axes if other != axis]
+    caption = (
+        f"The line takes the fastest {listing(others)} at each value; the dashes are the others."
+        if others
+        else ""
+    )
+    return Chart(
+        f"against_{axis}",
+        f"Cycles and utilisation against {axis}",
+        f"{caption} {what_moved(sweep)}".strip(),
+        figure,
+        ["model", "design", "value", "cycles", "utilisation", "confirmed"],
+        [[p.model, p.name, p.value(axis), p.cycles, p.utilisation, p.confirmed] for p in points],
+    )
+
+
+def _causes_chart(sweep: Sweep, models: Sequence[str], axis: str) -> Chart:
+    points = [point for model in models for point in best_along(sweep, model, axis).values()]
+    names = short_names(models)
+    figure, (axes,) = row_figure(
+        [
+            f"{chart.label(names[point.model]) if len(models) > 1 else ''}  "
+            + chart.label(point.value(axis))
+            for point in points
+        ],
+        [1],
+    )
+    shares = [
+        {cause: 100 * lost / point.cycles for cause, lost in point.outcome.causes.items()}
+        for point in points
+    ]
+    chart.legend_above(figure, cause_bars(axes, shares))
+    axes.set(xlim=(0, 100), xlabel="share of the design's cycles (%)")
+    return Chart(
+        "causes",
+        f"Where the cycles go, by {axis}",
+        "Why a larger design is not faster in proportion: less of its time is useful work.",
+        figure,
+        ["model", "design", "value", "cycles", *CAUSES],
+        [
+            [p.model, p.name, p.value(axis), p.cycles, *map(p.outcome.causes.get, CAUSES)]
+            for p in points
+        ],
+    )
+
+
+def _pareto_chart(sweep: Sweep, model: str, name: str) -> Chart:
+    points, front = sweep.comparable(model), sweep.front(model)
+    figure = chart.new_figure(3.0)
+    left, right = figure.subplots(1, 2)
+    keys = _pareto_panel(left, sweep, model, 0, "time (cycles)")
+    _pareto_panel(right, sweep, model, 2, "estimated energy (µJ)")
+    chart.legend_above(figure, keys)
+    return Chart(
+        name,
+        f"Pareto front of {short_names(sweep.models)[model]}",
+        "No design on the front is beaten in cycles, area and energy at once. Area comes from a "
+        "model fitted to synthesis runs, and energy is an estimate.",
+        figure,
+        ["design", "cycles", "area_mm2", "energy_uj", "pareto", "confirmed"],
+        [[point.name, *point.costs, point in front, point.confirmed] for point in points],
+    )
+
+
+def _pareto_panel(axes: Axes, sweep: Sweep, model: str, cost: int, caption: str) -> list[Artist]:
+    def places(points: Sequence[Point]) -> tuple[list[float], list[float]]:
+        return [point.area_mm2 for point in points], [point.costs[cost] for point in points]
+
+    points, front = sweep.comparable(model), sweep.front(model)
+    areas, costs = places(points)
+    keys: list[Artist] = [
+        *axes.plot(areas, costs, "o", color="#b8bec6", ms=3, mew=0, label="a design"),
+        *axes.plot(*places(front), **mark(0), ls="", label="on the front"),
+    ]
+    steps: list[Point] = []  # the front in these two costs alone
+    for point in sorted(front, key=lambda point: (point.area_mm2, point.costs[cost])):
+        if not steps or point.costs[cost] < steps[-1].costs[cost]:
+            steps.append(point)
+    axes.step(*places(steps), where="post", color=chart.BLUE, lw=0.8, zorder=1)
+    if confirmed := [point for point in points if point.confirmed]:
+        keys += axes.plot(*places(confirmed), **_RING)
+    if budget := sweep.max_area_mm2:
+        label = f"budget of {budget:g} mm²"
+        keys.append(axes.axvline(budget, color=chart.VERMILION, ls="--", lw=1, label=label))
+        areas = [*areas, budget]
+    axes.set(xscale="log", xlim=(min(areas) / 1.25, max(areas) * 1.15), xlabel="area (mm²)")
+    if min(costs) > 0:
+        spread = (max(costs) / min(costs)) ** 0.12 * 1.02
+        axes.set(yscale="log", ylim=(min(costs) / spread, max(costs) * spread))
+    axes.set_ylabel(caption)
+    axis = next(iter(sweep.axes), "dimension")
+    tagged = {point.value(axis): point for point in sorted(steps, key=lambda p: -p.costs[cost])}
+    tags = [(chart.label(value), p.area_mm2, p.costs[cost]) for value, p in tagged.items()]
+    tag_marks(axes, tags[::-1], zip(*places(front), strict=True))
+    chart.plain_ticks(axes.xaxis)
+    chart.plain_ticks(axes.yaxis)
+    return keys

@@ -1,0 +1,87 @@
+"""One point's work as it travels to a worker, and what comes back."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+from systolab.compiler.errors import CheckError, InputError, SystolabError
+from systolab.compiler.target import Target
+from systolab.sim.result import Counts, Result
+
+PointStatus = Literal["unchecked", "pass", "fail", "illegal", "error"]
+
+_PACKAGES = ("compiler", "rtl", "sim", "testbench")
+_SOURCE_SUFFIXES = (".py", ".v", ".vh", ".cpp", ".lark")
+
+
+@dataclass(frozen=True)
+class Job:
+    """The paths are those of the machine that does the work."""
+
+    model: str  # as MODEL on the command line
+    target: Target
+    attributes: Mapping[str, Any]  # of other backends
+    disabled: tuple[str, ...]
+    on_rtl: bool  # True asks for a run on the RTL; False for an estimate
+    files: Mapping[str, Path] = field(default_factory=dict)  # the caller's, under its own names
+
+    def moved(self, places: Mapping[str, Path]) -> "Job":
+        """The job on a machine where each of its paths lies somewhere else."""
+        files = {name: places[str(path)] for name, path in self.files.items()}
+        return replace(self, model=str(places.get(self.model, self.model)), files=files)
+
+
+Evaluate = Callable[[Job], Result]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """As much of a result as a sweep keeps."""
+
+    status: PointStatus
+    reason: str | None = None
+    cycles: int | None = None
+    rtl_cycles: int | None = None
+    macs: int = 0  # on the accelerator
+    host_macs: int = 0
+    causes: Counts = field(default_factory=dict)
+    events: Counts = field(default_factory=dict)
+
+
+def do_job(evaluate: Evaluate, job: Job) -> Outcome:
+    """A point's own trouble is its outcome; a missing tool stops the sweep."""
+    try:
+        result = evaluate(job)
+    except InputError as error:
+        return Outcome("illegal", str(error))
+    except CheckError as error:
+        return Outcome("fail", str(error))
+    except SystolabError:
+        raise
+    except Exception as error:  # a fault at one point must not cost the other hundreds
+        return Outcome("error", f"{type(error).__name__}: {error}")
+    return Outcome(
+        result.status,
+        next(iter(result.failures), None),
+        result.cycles.model,
+        result.cycles.rtl,
+        result.macs.accelerator,
+        result.macs.total - result.macs.accelerator,
+        result.causes,
+        result.final_events,
+    )
+
+
+@cache
+def source_hash() -> str:
+    """Of all the code that decides an outcome. Outcomes of other code are never mixed in."""
+    root = Path(__file__).parents[2]
+    digest = hashlib.sha256()
+    for package in _PACKAGES:
+        for path in sorted((root / package).rglob("*")):
+            if path.suffix in _SOURCE_SUFFIXES:
+                digest.update(path.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,175 @@
+"""What a sweep found, how its points rank, and its files."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from systolab.compiler.errors import InputError
+from systolab.compiler.target import Target
+from systolab.reports.sweep.jobs import Outcome
+from systolab.reports.wording import setting
+from systolab.sim.result_files import PLOT, REPORT, read_document
+from systolab.sim.result_folder import (
+    MARK,
+    check_writable,
+    remove_file,
+    table_mark,
+    write_file,
+    write_table,
+)
+from systolab.sim.timing import CAUSES
+
+FORMAT = 1
+SWEEP, TABLE = "sweep.json", "sweep.csv"
+TARGET_FIELDS = tuple(item.name for item in fields(Target))
+
+_COLUMNS = (
+    *("model", *TARGET_FIELDS, "disable", "cycles", "rtl_cycles", "utilisation", "latency_ms"),
+    *("area_um2", "energy_uj", "host_macs", "pareto", "status", "confirmed", "reason", *CAUSES),
+)
+
+
+@dataclass(frozen=True)
+class Point:
+    """One model on one target. An illegal point has no figures, and its outcome says why."""
+
+    model: str
+    settings: Mapping[str, str]  # its place on each axis
+    fields: Mapping[str, Any]  # every target field; as asked for, if they make no target
+    disabled: tuple[str, ...]
+    outcome: Outcome
+    area_um2: float | None = None
+    energy_uj: float | None = None
+
+    @property
+    def confirmed(self) -> bool:
+        return self.outcome.status == "pass" and self.outcome.rtl_cycles is not None
+
+    @property
+    def cycles(self) -> int:
+        """The RTL's where it confirmed them, else the model's; 0 if there are none."""
+        return (self.outcome.rtl_cycles if self.confirmed else self.outcome.cycles) or 0
+
+    @property
+    def multipliers(self) -> int:
+        return int(self.fields["rows"] * self.fields["cols"])
+
+    @property
+    def utilisation(self) -> float | None:
+        return self.outcome.macs / (self.cycles * self.multipliers) if self.cycles else None
+
+    @property
+    def area_mm2(self) -> float:
+        return (self.area_um2 or 0) / 1e6
+
+    @property
+    def costs(self) -> tuple[float, float, float]:
+        return self.cycles, self.area_mm2, self.energy_uj or 0
+
+    @property
+    def name(self) -> str:
+        """`16×16, bus_bytes=8`."""
+        others = (f"{axis}={value}" for axis, value in self.settings.items() if axis != "dimension")
+        return ", ".join([self.value("dimension"), *others])
+
+    def value(self, axis: str) -> str:
+        """Its place on an axis. Every point has a dimension, swept or not."""
+        return self.settings.get(axis) or "{rows}×{cols}".format_map(self.fields)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Points are in the order of the models and then of the axes, however they were computed."""
+
+    axes: Mapping[str, tuple[str, ...]]  # the values of each that has several
+    points: tuple[Point, ...]
+    max_area_mm2: float | None
+    area_source: str
+    energy_source: str
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def models(self) -> list[str]:
+        return list(dict.fromkeys(point.model for point in self.points))
+
+    @property
+    def failed(self) -> list[Point]:
+        """Those that the RTL contradicted, or that crashed. An illegal point is not among them."""
+        return [point for point in self.points if point.outcome.status in ("fail", "error")]
+
+    def comparable(self, model: str) -> list[Point]:
+        """A point that leaves more to the host than others has fewer cycles, and no merit."""
+        timed = [point for point in self.points if point.model == model and point.cycles]
+        least = min((point.outcome.host_macs for point in timed), default=0)
+        return [point for point in timed if point.outcome.host_macs == least]
+
+    def ranked(self, model: str) -> list[Point]:
+        """The points within the area budget: by cycles, then area, then energy."""
+        budget = self.max_area_mm2 or np.inf
+        sound = (point for point in self.comparable(model) if point.outcome.status != "fail")
+        return sorted((p for p in sound if p.area_mm2 <= budget), key=lambda point: point.costs)
+
+    def front(self, model: str) -> list[Point]:
+        """The ranked points that no other equals or beats in cycles, area and energy at once."""
+        kept: list[Point] = []
+        costs = np.empty((0, 3))
+        for point in self.ranked(model):  # only an earlier point can beat a later one
+            if not ((costs <= point.costs).all(axis=1) & (costs < point.costs).any(axis=1)).any():
+                kept.append(point)
+                costs = np.vstack([costs, point.costs])
+        return kept
+
+
+def clear_sweep(folder: Path) -> None:
+    """Checks that the sweep's files can be written, and removes an earlier sweep's."""
+    marks = dict.fromkeys((SWEEP, REPORT, PLOT), MARK) | {TABLE: table_mark(_COLUMNS)}
+    for name, mark in marks.items():
+        check_writable(folder / name, mark)
+    for name, mark in marks.items():
+        remove_file(folder / name, mark)
+
+
+def save_sweep(sweep: Sweep, folder: Path) -> None:
+    front = {id(point) for model in sweep.models for point in sweep.front(model)}
+    attributes = [axis for axis in sweep.axes if "." in axis]
+    rows = (
+        [*_row(point, id(point) in front), *map(point.value, attributes)] for point in sweep.points
+    )
+    write_table(folder / TABLE, [*_COLUMNS, *attributes], rows)
+    document = {"format": FORMAT, "origin": MARK, **msgspec.to_builtins(sweep, enc_hook=str)}
+    write_file(folder / SWEEP, json.dumps(document) + "\n")
+
+
+def load_sweep(folder: Path) -> Sweep:
+    path = folder / SWEEP
+    try:
+        sweep = msgspec.convert(read_document(path, FORMAT), Sweep)
+        for point in sweep.points:
+            if point.cycles:
+                msgspec.convert(point.fields, Target)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is not a valid sweep: {error}") from error
+    return sweep
+
+
+def fastest(points: Iterable[Point]) -> Point:
+    return min(points, key=lambda point: point.costs)
+
+
+def _row(point: Point, on_front: bool) -> Sequence[object]:
+    outcome = point.outcome
+    return [
+        point.model,
+        *(setting(point.fields[name]) for name in TARGET_FIELDS),
+        setting(point.disabled),
+        *(outcome.cycles, outcome.rtl_cycles, point.utilisation),
+        point.cycles / point.fields["clock_mhz"] / 1e3 if point.cycles else None,
+        *(point.area_um2, point.energy_uj, None if outcome.cycles is None else outcome.host_macs),
+        *(str(on_front).lower(), outcome.status, str(point.confirmed).lower(), outcome.reason),
+        *map(outcome.causes.get, CAUSES),
+    ]

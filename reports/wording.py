@@ -1,0 +1,50 @@
+"""How reports write numbers, sizes and lists."""
+
+from collections.abc import Iterable
+
+from systolab.compiler.target import KIB, Target
+
+_NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+
+
+def count(number: int, noun: str) -> str:
+    """`two column tiles`, `1,024 cycles`."""
+    spelled = _NUMBERS[number] if 0 <= number < len(_NUMBERS) else f"{number:,}"
+    return f"{spelled} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    """Whole percents, but never 0% for something or 100% for less than all."""
+    if 0 < share < 0.01:
+        return "<0.1%" if share < 0.001 else f"{share:.1%}"
+    return f"{min(share, 0.999):.1%}" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def figures(number: float) -> str:
+    """Three significant figures, or all that stand before the point."""
+    return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
+
+
+def size(number_of_bytes: float) -> str:
+    if number_of_bytes < KIB:
+        return f"{number_of_bytes:,.0f} B"
+    if number_of_bytes < KIB * KIB:
+        return f"{figures(number_of_bytes / KIB)} KiB"
+    return f"{figures(number_of_bytes / KIB / KIB)} MiB"
+
+
+def listing(items: Iterable[str], last: str = "and") -> str:
+    """`a, b and c`."""
+    words = list(items)
+    return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def dimension(target: Target) -> str:
+    return f"{target.rows}×{target.cols}"
+
+
+def setting(value: object) -> str:
+    """A target field's value as `--set` takes it."""
+    if isinstance(value, tuple | list):
+        return "+".join(map(str, value))
+    return f"{value:.12g}" if isinstance(value, float) else str(value)

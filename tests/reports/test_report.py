@@ -1,0 +1,147 @@
+import csv
+import json
+import re
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from systolab.compiler.errors import InputError
+from systolab.reports.figures.chart import style
+from systolab.reports.figures.layers import MOST_ROWS, cycles_chart
+from systolab.reports.figures.timeline import timeline_chart
+from systolab.reports.report import redraw, write_report
+from systolab.reports.trace import perfetto_trace
+from systolab.sim.result import Compared, Cycles, Events, LayerResult, Timeline
+from systolab.sim.result_files import save_result
+
+AWKWARD = [
+    "<script>alert(1)</script>",
+    "=cmd()",
+    r"$a_b$ \frac{",
+    "_under",
+    "tab\there\x00",
+    "卷积",
+]
+
+
+def rows_of(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_saved_result_is_drawn_again_and_names_stay_text(made_up, tmp_path):
+    result = made_up(AWKWARD)
+    save_result(result, tmp_path)
+    page = redraw([tmp_path]).read_text()
+    assert "<script" not in page
+    assert not re.search(r'(src|href)="(?!#|data:)', page), "the page must need no other file"
+    drawn = re.findall(r">([^<>]*) #\d</text>", page)
+    assert drawn[:3] == ["&lt;script&gt;alert(1)&lt;/script&gt;", "=cmd()", r"$a_b$ \frac{"]
+
+    figures = ("cycles", "roofline", "timeline", "memory", "model_against_rtl")
+    assert {path.name for path in (tmp_path / "figures").iterdir()} == {
+        f"{name}.{kind}" for name in figures for kind in ("png", "pdf", "csv")
+    }
+    rows = rows_of(tmp_path / "figures" / "cycles.csv")
+    assert rows[1]["name"] == "'=cmd()"
+    assert sum(int(row["cycles"]) for row in rows) == result.cycles.rtl
+
+
+def test_drawing_twice_replaces_only_our_own_files(made_up, tmp_path):
+    with style():
+        chart = cycles_chart(made_up(["one"]))
+        chart.save(tmp_path)
+        chart.save(tmp_path)
+        (tmp_path / "cycles.pdf").write_text("my paper")
+        with pytest.raises(InputError, match="did not write it"):
+            chart.save(tmp_path)
+    assert (tmp_path / "cycles.pdf").read_text() == "my paper"
+
+
+def test_a_failure_comes_first_and_the_rtl_is_set_beside_the_model(made_up, tmp_path):
+    result = made_up(["one", "two"])
+    slow = replace(result.layers[1], rtl_cycles=result.layers[1].cycles + 7)
+    result = replace(
+        result,
+        status="fail",
+        layers=(result.layers[0], slow),
+        cycles=Cycles(result.cycles.model, result.cycles.model + 7),
+        compared=Compared(1000, 3),
+        failures=("layer two: element 5 is 1, not 2",),
+    )
+    page = write_report(result, tmp_path).read_text()
+    verdict = page[page.index("<h1>") : page.index("<dl")]
+    for words in ("Fail.", "3 of 1,000 values differ", "element 5 is 1, not 2"):
+        assert words in verdict
+    assert "1 of 2 differ." in page
+
+
+@pytest.mark.parametrize("cycles", [None, 0])
+def test_a_result_with_nothing_timed_still_has_its_placement(made_up, tmp_path, cycles):
+    result = replace(
+        made_up(["one"]),
+        status="unchecked",
+        layers=(LayerResult("one", "conv2d", "host", "it is in float", 90, cycles),),
+        cycles=Cycles(cycles),
+        events=Events(),
+        compared=Compared(),
+        timeline=None,
+    )
+    page = write_report(result, tmp_path).read_text()
+    assert "it is in float" in page
+    assert "<svg" not in page
+
+
+def test_a_comparison_pairs_layers_by_name(made_up, tmp_path):
+    a, b = made_up(["one", "two"]), made_up(["two", "three"], seed=1, weight_kib=64)
+    save_result(a, tmp_path / "a")
+    save_result(b, tmp_path / "b")
+    page = redraw([tmp_path / "a", tmp_path / "b"], tmp_path / "both").read_text()
+    assert "The smaller weight buffer already holds each layer" in page
+    rows = rows_of(tmp_path / "both" / "figures" / "comparison.csv")
+    assert [(row["name"], int(row["cycles_a"]), int(row["cycles_b"])) for row in rows] == [
+        ("one", a.layers[0].cycles, 0),
+        ("two", a.layers[1].cycles, b.layers[0].cycles),
+        ("last", 0, 0),
+        ("three", 0, b.layers[1].cycles),
+    ]
+    with pytest.raises(InputError, match="holds one of the two"):
+        redraw([tmp_path / "a", tmp_path / "b"], tmp_path / "a")
+
+
+def test_a_folder_with_no_result_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"cannot read .*result\.json"):
+        redraw([tmp_path])
+
+
+def test_very_many_layers_are_cut_to_the_costliest(made_up):
+    result = made_up([f"layer{index}" for index in range(400)])
+    with style():
+        chart = cycles_chart(result)
+    costs = sorted(layer.cycles for layer in result.layers)
+    assert sorted(row[2] for row in chart.rows) == costs[-MOST_ROWS:]
+    assert f"costliest {MOST_ROWS} of 400" in chart.caption
+
+
+def overlapping(result):
+    """Three convolutions under way at once, and a fourth after a gap."""
+    timeline = Timeline(*np.array([[0] * 4, [3] * 4, [0, 10, 20, 200], [50, 60, 70, 230]]))
+    return replace(result, cycles=Cycles(300), timeline=timeline)
+
+
+def test_the_timeline_counts_overlapping_instructions_once(made_up):
+    result = overlapping(made_up(["one"]))
+    with style():
+        rows = timeline_chart(result, result.timeline).rows
+    assert sum((end - start) * compute for start, end, _, compute, *_ in rows) == 100
+
+
+def test_the_trace_has_every_instruction_and_no_track_overlaps(made_up):
+    result = overlapping(made_up(["one"]))
+    tracks = defaultdict(list)
+    for event in json.loads(perfetto_trace(result, result.timeline))["traceEvents"]:
+        if event["ph"] == "X":
+            tracks[event["tid"]].append((event["ts"], event["ts"] + event["dur"]))
+    assert list(tracks.values()) == [[(0, 50), (200, 230)], [(10, 60)], [(20, 70)]]
