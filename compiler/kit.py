@@ -4,6 +4,26 @@ from systolab.compiler.backend import Backend, MicroKernel, Phase, Stored
 from systolab.compiler.context import Context, Selection
 from systolab.compiler.errors import CheckError, InputError, Refusal, ToolError
 from systolab.compiler.graph.ir import Graph, Layer, Node
+from systolab.compiler.loops.bounds import bounds, span
+from systolab.compiler.loops.builder import BlockBuilder, named_axes
+from systolab.compiler.loops.expressions import (
+    apply,
+    axes_in,
+    extents_of,
+    own,
+    reads_of,
+    rewrite,
+    rewrite_block,
+    substitute,
+)
+from systolab.compiler.loops.inline import (
+    Inlining,
+    compute_inline,
+    reverse_compute_inline,
+    try_inline,
+    try_inline_contiguous_spatial,
+)
+from systolab.compiler.loops.interpreter import evaluate, interpret
 from systolab.compiler.loops.ir import (
     Acc,
     Affine,
@@ -24,6 +44,7 @@ from systolab.compiler.loops.ir import (
     View,
     walk,
 )
+from systolab.compiler.loops.storage import base_of, row_major, view_of
 from systolab.compiler.module import Composite, Module, Region
 from systolab.compiler.patterns import ANY, Form, Match, Rule, op, requires
 from systolab.compiler.program import Executor, Outcome, Step, Tensors
@@ -42,6 +63,7 @@ __all__ = [
     "Axis",
     "Backend",
     "Block",
+    "BlockBuilder",
     "Buffer",
     "Call",
     "CheckError",
@@ -56,6 +78,7 @@ __all__ = [
     "Form",
     "Function",
     "Graph",
+    "Inlining",
     "InputError",
     "Layer",
     "Loop",
@@ -80,7 +103,27 @@ __all__ = [
     "Tensors",
     "ToolError",
     "View",
+    "apply",
+    "axes_in",
+    "base_of",
+    "bounds",
+    "compute_inline",
+    "evaluate",
+    "extents_of",
+    "interpret",
+    "named_axes",
     "op",
+    "own",
+    "reads_of",
     "requires",
+    "reverse_compute_inline",
+    "rewrite",
+    "rewrite_block",
+    "row_major",
+    "span",
+    "substitute",
+    "try_inline",
+    "try_inline_contiguous_spatial",
+    "view_of",
     "walk",
 ]

@@ -1,0 +1,23 @@
+"""Where a buffer's elements lie."""
+
+import math
+from collections.abc import Sequence
+
+from systolab.compiler.loops.ir import Function, View
+
+
+def row_major(shape: Sequence[int], element: int = 1) -> tuple[int, ...]:
+    """The strides of a dense array whose elements are `element` apart."""
+    return tuple([element * math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+
+
+def view_of(function: Function, name: str) -> View:
+    """Where a buffer's elements lie; one that is no view is its own base."""
+    buffer = function.buffers[name]
+    return buffer.view or View(name, 0, row_major(buffer.type.shape))
+
+
+def base_of(function: Function, name: str) -> str:
+    """The buffer that owns the storage."""
+    view = function.buffers[name].view
+    return view.base if view else name

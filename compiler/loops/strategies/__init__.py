@@ -1,0 +1,14 @@
+"""The default strategy of every operator: how its node becomes blocks."""
+
+from collections.abc import Callable
+
+from systolab.compiler.loops.builder import BlockBuilder
+from systolab.compiler.loops.strategies import elementwise, movement, reductions, softmax, windows
+
+DEFAULTS: dict[str, Callable[[BlockBuilder], None]] = {
+    **elementwise.STRATEGIES,
+    **movement.STRATEGIES,
+    **reductions.STRATEGIES,
+    **windows.STRATEGIES,
+    "softmax": softmax.softmax,
+}
