@@ -13,7 +13,7 @@ from typing import Any
 
 from systolab.compiler.errors import InputError
 from systolab.compiler.importers.files import check_label, decode_text, read_file
-from systolab.compiler.importers.scalesim_config import read_config
+from systolab.compiler.importers.scalesim.config import read_config
 from systolab.compiler.target import Target
 
 FORMAT = 1

@@ -69,7 +69,7 @@ def _import(path: Path, data: bytes, batch: int | None, seed: int) -> Model:
 
         return import_tosa(data, path.stem, batch=batch)
     if suffix in _TOPOLOGY_SUFFIXES:
-        from systolab.compiler.importers.scalesim import import_topology
+        from systolab.compiler.importers.scalesim.topology import import_topology
 
         return import_topology(data, path.stem, batch=batch, seed=seed)
     if suffix in (".cfg", ".toml"):

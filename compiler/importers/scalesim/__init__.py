@@ -1,0 +1,1 @@
+"""SCALE-Sim's files: topologies as models, and configurations as targets."""

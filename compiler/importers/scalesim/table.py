@@ -1,0 +1,153 @@
+"""Reads the rows of a SCALE-Sim topology, as untidy as people save them."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from systolab.compiler.errors import InputError
+from systolab.compiler.importers.model import MAX_OPERATORS, Problems, check_operator_count
+
+CONVOLUTION = ("height", "width", "filter height", "filter width", "channels", "filters", "stride")
+GEMM = ("M", "N", "K")
+MAX_LINES = 4 * MAX_OPERATORS
+
+# Each column, by the pattern of its heading's letters.
+_HEADINGS = {
+    "name": r"(layer)?names?|layers?",
+    "height": r"(ifmap|input)?h(eight)?",
+    "width": r"(ifmap|input)?w(idth)?",
+    "filter height": r"(filter|filt|kernel)h(eight)?|r",
+    "filter width": r"(filter|filt|kernel)w(idth)?|s",
+    "channels": r"(num|in|input)?channels?|c",
+    "filters": r"(num|numberof)?filters?",
+    "stride": r"strides?(h|height)?",
+    "stride width": r"strides?(w|width)",
+    "batch": r"batch(size)?",
+    "M": "m",
+    "N": "n",
+    "K": "k",
+}
+_SEPARATORS = ",\t;| "
+_WHOLE = re.compile(r"\+?(\d{1,12})(?:[.,]00?)?|([1-9]\d{0,2}(?:[,\s']\d{3}){1,3})(?:\.00?)?")
+_RATIO = re.compile(r"(\d+) ?: ?(\d+)")
+
+
+@dataclass(frozen=True)
+class Row:
+    """One layer. `sizes` has all of CONVOLUTION or GEMM, and perhaps "stride width" and "batch"."""
+
+    line: int
+    name: str
+    sizes: dict[str, int]
+    sparse: bool
+
+
+def read_rows(text: str, problems: Problems) -> tuple[list[Row], list[str]]:
+    """The layers that can be read, and notes on what else the file held."""
+    lines = text.split("\n", MAX_LINES)
+    if len(lines) > MAX_LINES:
+        raise InputError(f"it has more than {MAX_LINES:,} lines, which is the limit")
+    separator = max(_SEPARATORS, key=lambda mark: _likely_layers(lines[:200], mark))
+    table = [(at, _cells(line, separator)) for at, line in enumerate(lines, 1)]
+    table = [(at, cells) for at, cells in table if any(cells)]
+    first = next((at for at, cells in table if _is_header(cells) or _numbers(cells) >= 3), None)
+    if first is None:
+        raise InputError(
+            "it is no SCALE-Sim topology: no row reads name,H,W,R,S,C,K,stride or name,M,N,K"
+        )
+    rows: list[Row] = []
+    titles: list[str] = []
+    unread: dict[str, None] = {}
+    header: list[str] = []
+    columns: dict[str, int] = {}
+    for at, cells in table:
+        if _is_header(cells):
+            header, columns = cells, {}
+        elif at < first or not any(cells[1:]):
+            titles.append(str(at))
+        else:
+            columns = columns or _columns(header, cells)
+            if (row := _row(at, cells, columns, problems)) is not None:
+                rows.append(row)
+                unread |= dict.fromkeys(_unread(cells, columns, header))
+    check_operator_count(len(rows))
+    if not rows and not problems:
+        raise InputError("it has a header, but no layer")
+    notes = []
+    if titles:
+        notes.append(
+            f"Skipped as titles: line {', '.join(titles[:12])}{'...' * (len(titles) > 12)}"
+        )
+    if unread:
+        notes.append(f"Columns that were not read: {', '.join(unread)}")
+    if list(columns.values()) != sorted(columns.values()):
+        notes.append("Columns were read by their headings; SCALE-Sim reads them by position")
+    return rows, notes
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        raise InputError("it is no SCALE-Sim topology: a cell is far too long") from None
+    cells = [cell.replace("\u200b", "").replace("\ufeff", "").strip() for cell in cells]
+    comment = next((at for at, cell in enumerate(cells) if cell.startswith("#")), len(cells))
+    return [re.sub(r"(?<=\d)\s*#\D.*", "", cell) for cell in cells[:comment]]
+
+
+def _number(cell: str) -> int | None:
+    match = _WHOLE.fullmatch(cell)
+    return int(re.sub(r"\D", "", match[1] or match[2])) if match else None
+
+
+def _numbers(cells: Sequence[str]) -> int:
+    return sum(_number(cell) is not None for cell in cells)
+
+
+def _likely_layers(lines: Sequence[str], separator: str) -> int:
+    return sum(_numbers(_cells(line, separator)) >= 3 for line in lines)
+
+
+def _meanings(header: Sequence[str]) -> list[str | None]:
+    words = [re.sub(r"[^a-z]", "", heading.lower()) for heading in header]
+    return [next((k for k, v in _HEADINGS.items() if re.fullmatch(v, w)), None) for w in words]
+
+
+def _is_header(cells: Sequence[str]) -> bool:
+    return not _numbers(cells) and len(set(_meanings(cells)) - {None}) >= 3
+
+
+def _columns(header: Sequence[str], first_row: Sequence[str]) -> dict[str, int]:
+    """Where each value is: by heading if the headings name them all, else in SCALE-Sim's order."""
+    meanings = _meanings(header)
+    named = {key: meanings.index(key) for key in _HEADINGS if meanings.count(key) == 1}
+    extra = [key for key in ("stride width", "batch") if key in named]
+    for kind in (CONVOLUTION, GEMM):
+        if all(key in named for key in kind):
+            return {key: named[key] for key in ("name", *kind, *extra) if key in named}
+    is_gemm = _numbers(first_row[1:]) <= len(GEMM) + 1 and named.keys().isdisjoint(CONVOLUTION)
+    keys = ("name", *(GEMM if is_gemm else CONVOLUTION))
+    start = meanings.index("name") if "name" in meanings else 0
+    return {key: at for at, key in enumerate(keys, start)} | {key: named[key] for key in extra}
+
+
+def _row(line: int, cells: list[str], columns: dict[str, int], problems: Problems) -> Row | None:
+    values = {key: cells[at] if at < len(cells) else "" for key, at in columns.items()}
+    name = values.pop("name", "") or f"line {line}"
+    sizes = {key: _number(cell) or 0 for key, cell in values.items() if cell or key != "batch"}
+    for key, size in sizes.items():
+        if not size:
+            found = f"{values[key][:40]!r} is not" if values[key] else "an empty cell is not"
+            problems.add(
+                f"{found} a whole number above 0", f"line {line}, column {columns[key] + 1} ({key})"
+            )
+    ratios = [_RATIO.fullmatch(cell) for cell in cells[1:]]
+    sparse = any(ratio[1] != ratio[2] for ratio in ratios if ratio)
+    return Row(line, name, sizes, sparse) if all(sizes.values()) else None
+
+
+def _unread(cells: Sequence[str], columns: dict[str, int], header: Sequence[str]) -> Iterator[str]:
+    for at, cell in enumerate(cells):
+        if cell and at not in columns.values() and not _RATIO.fullmatch(cell):
+            yield header[at][:40] if at < len(header) and header[at] else f"column {at + 1}"
