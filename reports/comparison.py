@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 
 from systolab.compiler.target import Target
-from systolab.reports.explain import BUFFER_NAMES, capacity, footprint
+from systolab.reports.explain import BUFFER_NAMES, capacity, needed
 from systolab.reports.figures import chart
 from systolab.reports.figures.chart import Chart
 from systolab.reports.figures.layers import cause_bars, costliest, row_figure, stacked_bars
@@ -69,8 +69,7 @@ def findings(a: Result, b: Result) -> list[str]:
         )
     for buffer, name in BUFFER_NAMES.items():
         small = min(a, b, key=lambda result: capacity(result.target, buffer))
-        needs = [footprint(layer, small.target) for layer in small.layers if layer.final_cycles]
-        need = max((layer.get(buffer, 0) for layer in needs), default=0)
+        need = max((needed(layer).get(buffer, 0) for layer in small.layers), default=0)
         held = capacity(small.target, buffer)
         if capacity(a.target, buffer) != capacity(b.target, buffer) and 0 < need <= held:
             but = "" if a.final_cycles == b.final_cycles else " any layer by itself"

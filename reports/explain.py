@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 from systolab.compiler.target import KIB, Target
 from systolab.reports.wording import count, figures, listing, percent, size
-from systolab.sim.result import Counts, LayerResult, Result
+from systolab.sim.result import BUFFERS, Counts, LayerResult, Result
 from systolab.sim.timing import CAUSES
 
 BUSY = 0.8  # a resource in use for this share of a layer's cycles is what limits it
 SMALL_LOSS = 0.15  # of a layer's cycles: not worth a change of design
 REREAD = 1.5  # an operand that is loaded this many times over does not fit its buffer
-PARAMETER_BYTES = 5  # a channel's multiplier and shift, beside its bias
 
 BUFFER_NAMES = {
     "scratchpad": "scratchpad",
@@ -47,19 +46,10 @@ def capacity(target: Target, buffer: str) -> int:
     return int(getattr(target, f"{buffer}_kib")) * KIB
 
 
-def footprint(layer: LayerResult, target: Target) -> dict[str, int]:
-    """The bytes that each buffer would need to hold its share of the layer whole."""
-    shape = layer.shape
-    if shape is None:
-        return {}
-    needs = {"scratchpad": shape.input_bytes + shape.output_bytes}
-    if shape.filters and shape.depth:
-        columns = -(-shape.filters // target.cols) * target.cols
-        pixels = layer.macs // (shape.filters * shape.depth)
-        needs["weight"] = shape.weight_bytes
-        needs["accumulator"] = pixels * columns * target.acc_bytes
-        needs["parameter"] = shape.filters * (target.acc_bytes + PARAMETER_BYTES)
-    return needs
+def needed(layer: LayerResult) -> dict[str, int]:
+    """The bytes with which each buffer that the layer uses would hold its share whole."""
+    needs = layer.plan.needed if layer.plan else {}
+    return {buffer: needs[buffer] for buffer in BUFFERS if needs.get(buffer)}
 
 
 def _explain(layer: LayerResult, target: Target) -> Explanation:
@@ -99,25 +89,27 @@ def _bus(layer: LayerResult, target: Target) -> str:
     if weight_cycles >= BUSY * layer.final_cycles:
         remedy = "a larger batch, or a wider bus together with more columns,"
     else:
-        remedy = _larger_buffer(layer) or "a wider bus"
+        remedy = _larger_buffer(layer, target) or "a wider bus"
     return (
         f"The bus limits it: {size(_bus_bytes(layer))} at {target.bus_bytes} bytes a cycle take "
         f"{_bus_cycles(layer, target):,} cycles, so {remedy} would help."
     )
 
 
-def _larger_buffer(layer: LayerResult) -> str | None:
-    """The remedy, if some operand is loaded again and again."""
+def _larger_buffer(layer: LayerResult, target: Target) -> str | None:
+    """The remedy, if an operand is loaded again and again because it does not fit."""
     if layer.shape is None or layer.events is None:
         return None
     operands = (
-        ("weights are", "external_read_weight", layer.shape.weight_bytes, "weight buffer"),
+        ("weights are", "external_read_weight", layer.shape.weight_bytes, "weight"),
         ("input is", "external_read_activation", layer.shape.input_bytes, "scratchpad"),
     )
     for operand, event, whole, buffer in operands:
         loaded = layer.events.get(event, 0)
-        if whole and loaded >= max(REREAD * whole, _bus_bytes(layer) / 3):
-            return f"a larger {buffer} (its {operand} loaded {figures(loaded / whole)} times)"
+        fits = needed(layer).get(buffer, 0) <= capacity(target, buffer)
+        if not fits and whole and loaded >= max(REREAD * whole, _bus_bytes(layer) / 3):
+            times = figures(loaded / whole)
+            return f"a larger {BUFFER_NAMES[buffer]} (its {operand} loaded {times} times)"
     return None
 
 
@@ -127,7 +119,7 @@ def _memory(layer: LayerResult, target: Target, share: str) -> str:
         return (
             f"It waits on memory for {share} of its cycles, since {size(_bus_bytes(layer))} take "
             f"{bus:,} cycles on the {target.bus_bytes}-byte bus; "
-            f"{_larger_buffer(layer) or 'a wider bus'} would help."
+            f"{_larger_buffer(layer, target) or 'a wider bus'} would help."
         )
     return (
         f"It waits on memory for {share} of its cycles, though its own bytes need the bus for only "
@@ -234,10 +226,9 @@ def _padding(layer: LayerResult, target: Target, said: str) -> str | None:
 
 
 def _buffers(layer: LayerResult, target: Target) -> str | None:
-    needs = footprint(layer, target)
     holding = [
         f"the {BUFFER_NAMES[buffer]} ({size(need)} of {size(capacity(target, buffer))})"
-        for buffer, need in needs.items()
+        for buffer, need in needed(layer).items()
         if need <= capacity(target, buffer)
     ]
     if not holding:

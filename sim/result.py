@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from systolab.compiler.systolic.binary import LayerPlan
 from systolab.compiler.target import Target
 from systolab.compiler.tensor import Array
 
@@ -44,15 +45,6 @@ class ArrayUse:
 
 
 @dataclass(frozen=True)
-class Tiling:
-    """What the compiler chose for a layer."""
-
-    tiles: Counts  # a tile's extent, by axis
-    resident: tuple[str, ...]  # of "input" and "output": those that never leave the chip
-    used: Counts  # the most bytes in use while it runs, by the names of BUFFERS
-
-
-@dataclass(frozen=True)
 class LayerResult:
     """One operator of the user's model. One that is fused or on the host takes 0 cycles."""
 
@@ -68,7 +60,7 @@ class LayerResult:
     events: Counts | None = None  # by the keys of timing.EVENTS
     shape: Shape | None = None
     array: ArrayUse | None = None
-    tiling: Tiling | None = None
+    plan: LayerPlan | None = None
     peers: Counts = field(default_factory=dict)  # other tools' cycles, by the tool's name
 
     @property

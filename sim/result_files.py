@@ -116,7 +116,7 @@ def read_document(path: Path, newest: int) -> dict[str, Any]:
 
 
 def _layer_row(result: Result, layer: LayerResult) -> list[object]:
-    array, tiling = layer.array, layer.tiling
+    array, plan = layer.array, layer.plan
     return [
         *(layer.name, layer.op, layer.placement, layer.reason, layer.macs),
         *(layer.cycles, layer.rtl_cycles, layer.utilisation(result.target)),
@@ -124,8 +124,8 @@ def _layer_row(result: Result, layer: LayerResult) -> list[object]:
         *map((layer.events or {}).get, EVENTS),
         array and array.idle_column_slots,
         array and array.idle_row_slots,
-        tiling and " ".join(f"{axis}={extent}" for axis, extent in tiling.tiles.items()),
-        tiling and " ".join(tiling.resident),
+        plan and " ".join(f"{axis}={extent}" for axis, extent in plan.tiles.items()),
+        plan and " ".join(plan.resident),
     ]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -41,6 +41,7 @@ def with_timing(result: Result, starts: Sequence[DeviceStart]) -> Result:
     modelled = _by_layer(starts, models)
     measured = _by_layer(starts, rtls) if on_rtl else {}
     uses = _array_uses(starts, result.target)
+    plans = {name: plan for start in starts for name, plan in start.binary.plans.items()}
 
     layers = []
     for layer in result.layers:
@@ -52,6 +53,7 @@ def with_timing(result: Result, starts: Sequence[DeviceStart]) -> Result:
             causes=causes,
             events=events,
             array=uses.get(layer.name),
+            plan=plans.get(layer.name),
         )
         if on_rtl:
             causes = _total(CAUSES, [part.causes for part in measured[layer.name]])
@@ -101,7 +103,7 @@ def _shape(graph: Graph, nodes: Sequence[Node]) -> Shape:
     )
 
 
-def _total(keys: Sequence[str] | dict[str, str], parts: Sequence[Counts]) -> dict[str, int]:
+def _total(keys: Iterable[str], parts: Sequence[Counts]) -> dict[str, int]:
     return add_counts([dict.fromkeys(keys, 0), *parts])
 
 

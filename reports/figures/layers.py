@@ -49,10 +49,10 @@ def cycles_chart(result: Result) -> Chart:
 
 def memory_chart(result: Result) -> Chart:
     layers, cut = _shown(result)
-    buffers = BUFFERS if any(layer.tiling for layer in layers.values()) else ()
+    buffers = BUFFERS if any(layer.plan for layer in layers.values()) else ()
     figure, (left, *panels) = row_figure(_names(layers), [4, *(1 for _ in buffers)])
     events = [layer.events or {} for layer in layers.values()]
-    used = [layer.tiling.used if layer.tiling else {} for layer in layers.values()]
+    used = [layer.plan.used if layer.plan else {} for layer in layers.values()]
     keys = stacked_bars(
         left, {key: [row.get(event, 0) / KIB for row in events] for event, key in _TRAFFIC.items()}
     )

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from systolab.compiler.systolic.binary import LayerPlan
 from systolab.compiler.systolic.isa import Conv, Load, Post
 from systolab.compiler.target import Target
 from systolab.sim.result import (
@@ -14,7 +15,6 @@ from systolab.sim.result import (
     Macs,
     Result,
     Shape,
-    Tiling,
     Timeline,
     add_counts,
 )
@@ -25,6 +25,7 @@ def made_up_layer(name, target, random):
     causes = {cause: int(random.integers(1, 400)) for cause in CAUSES}
     causes[random.choice(list(CAUSES))] *= 9
     cycles, macs = sum(causes.values()), causes["useful"] * target.multipliers
+    held = {"scratchpad": 8192, "weight": 2304}
     return LayerResult(
         name,
         str(random.choice(["conv2d", "fully_connected"])),
@@ -38,7 +39,7 @@ def made_up_layer(name, target, random):
         {event: int(random.integers(1, 4000)) for event in EVENTS},
         Shape(4096, 2304, 4096, 16, 144),
         ArrayUse(False, 9, causes["useful"] + 1, macs, 0, target.multipliers),
-        Tiling({"y": 8, "k": 16}, ("input",), {"scratchpad": 8192, "weight": 2304}),
+        LayerPlan({"y": 8, "k": 16}, ("input",), held, held),
     )
 
 
