@@ -1,7 +1,7 @@
 """Element types, tensor types and constant tensors, shared by both IRs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -98,6 +98,13 @@ class Constant:
     @cached_property
     def array(self) -> Array:
         return np.asarray(self._make(), self.type.dtype.numpy).reshape(self.type.shape)
+
+    def reshaped(self, shape: Sequence[int]) -> "Constant":
+        return Constant(TensorType(tuple(shape), self.type.dtype), lambda: self.array)
+
+    def transposed(self, perms: Sequence[int]) -> "Constant":
+        shape = tuple(self.type.shape[axis] for axis in perms)
+        return Constant(TensorType(shape, self.type.dtype), lambda: self.array.transpose(perms))
 
     def __repr__(self) -> str:
         return f"Constant({self.type})"

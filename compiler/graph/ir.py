@@ -14,6 +14,7 @@ class Layer:
 
     name: str  # unique in the model; any text
     op: str  # in the user's terms, lower case: conv2d, fully_connected, add, softmax
+    macs: int | None = None  # the model's own count, where its nodes also multiply added zeros
 
 
 @dataclass(frozen=True)

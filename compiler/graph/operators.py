@@ -21,6 +21,8 @@ def _operator(operands: str, attrs: str = "", note: str = "") -> Operator:
     return Operator(tuple(operands.split()), tuple(attrs.split()), note)
 
 
+ROUNDINGS = ("single", "double", "even")
+
 _CONVOLUTION = "pad stride dilation input_zp weight_zp"
 _UNARY = "abs bitwise_not clz logical_not identity cast"
 _BINARY = (
@@ -46,8 +48,8 @@ OPERATORS: dict[str, Operator] = {
     "rescale": _operator(
         "input multiplier shift",
         "input_zp output_zp rounding",
-        "multiplier (i32) and shift (i8) are [1] or [channels]; rounding is single, double or "
-        "even (ties to even); saturates to the result's type",
+        "multiplier (i32 or i16) and shift (i8) are [1] or [channels]; rounding is single, double "
+        "or even (ties to even); saturates to the result's type",
     ),
     "clamp": _operator("input", "min max"),
     "table": _operator("input table"),
@@ -67,11 +69,17 @@ OPERATORS: dict[str, Operator] = {
     "transpose": _operator("input", "perms"),
     "gather": _operator("values indices"),
     "scatter": _operator("values indices input"),
-    "resize": _operator("input", "scale offset border mode", "mode is nearest or bilinear"),
+    "resize": _operator(
+        "input",
+        "scale offset border mode",
+        "scale is (y numerator, y denominator, x numerator, x denominator); "
+        "mode is nearest or bilinear",
+    ),
     "softmax": _operator(
         "input",
         "multiplier shift diff_min",
-        "tflite-micro's fixed-point softmax of 8-bit values, over the last axis",
+        "tflite-micro's fixed-point softmax of i8 values over the last axis, to i8 or i16; "
+        "a difference from the maximum is shifted left by shift, then scaled by multiplier",
     ),
     "quantize": _operator(
         "input", "scale zero_point rounding", "from f32; ties go away (from zero) or to even"

@@ -1,0 +1,125 @@
+"""Builds a graph node by node, inferring every type."""
+
+from collections import Counter
+from collections.abc import Container, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from systolab.compiler.errors import InputError
+from systolab.compiler.graph.inference import infer_type
+from systolab.compiler.graph.ir import Graph, Layer, Node
+from systolab.compiler.graph.operators import OPERATORS
+from systolab.compiler.graph.verify import verify
+from systolab.compiler.tensor import Array, Constant, DType, TensorType
+
+_DEFAULTS: dict[str, Any] = {
+    **dict.fromkeys(("input_zp", "weight_zp", "output_zp", "a_zp", "b_zp", "shift", "value"), 0),
+    **dict.fromkeys(("pad", "out_pad"), (0, 0, 0, 0)),
+    **dict.fromkeys(("stride", "dilation"), (1, 1)),
+    "groups": 1,
+    "rounding": "single",
+}
+
+
+class GraphBuilder:
+    """Tensors are known by name. A name that is taken gets a suffix, so use the one returned."""
+
+    def __init__(self, name: str = "main") -> None:
+        self.name = name
+        self.types: dict[str, TensorType] = {}
+        self.constants: dict[str, Constant] = {}
+        self._inputs: list[str] = []
+        self._nodes: list[Node] = []
+        self._layer: Layer | None = None
+        self._layer_names: set[str] = set()
+        self._suffixes: Counter[str] = Counter()
+
+    def input(self, name: str, shape: Sequence[int], dtype: DType = DType.I8) -> str:
+        name = self._define(name, TensorType(tuple(map(int, shape)), dtype))
+        self._inputs.append(name)
+        return name
+
+    def constant(
+        self, value: Array | Constant, name: str | None = None, dtype: DType | None = None
+    ) -> str:
+        """`dtype` is needed for an array of i4 or i48; other arrays have their own."""
+        constant = value if isinstance(value, Constant) else Constant.of(value, dtype)
+        name = self._define(name or self._within_layer("constant"), constant.type)
+        self.constants[name] = constant
+        return name
+
+    def layer(self, name: str, op: str, macs: int | None = None) -> Layer:
+        """Starts a layer of the user's model: nodes belong to it until the next one starts."""
+        self._layer = self._new_layer(name, op, macs)
+        return self._layer
+
+    def add(
+        self,
+        op: str,
+        /,
+        *inputs: str,
+        name: str | None = None,
+        dtype: DType | None = None,
+        **attrs: Any,
+    ) -> str:
+        """Appends a node, and returns its result. Before any `layer`, it is a layer by itself.
+
+        Zero points and pads default to 0; strides, dilations and groups to 1; rounding to single.
+        """
+        for operand in inputs:
+            if not isinstance(operand, str) or operand not in self.types:
+                raise InputError(f"{op}: the graph has no tensor {operand!r}")
+        known = OPERATORS[op].attrs if op in OPERATORS else ()
+        attrs = {key: _DEFAULTS[key] for key in known if key in _DEFAULTS} | {
+            key: _plain(value) for key, value in attrs.items()
+        }
+        type = infer_type(op, [self.types[operand] for operand in inputs], attrs, dtype)
+        result = self._define(name or self._within_layer(op), type)
+        layer = self._layer or self._new_layer(result, op)
+        self._nodes.append(Node(op, inputs, (result,), layer, {key: attrs[key] for key in known}))
+        return result
+
+    def finish(self, outputs: Iterable[str]) -> Graph:
+        """The verified graph, without the constants that nothing reads."""
+        outputs = tuple(outputs)
+        unread = set(self.constants).difference(outputs, *(node.inputs for node in self._nodes))
+        graph = Graph(
+            self.name,
+            tuple(self._inputs),
+            outputs,
+            tuple(self._nodes),
+            {name: type for name, type in self.types.items() if name not in unread},
+            {name: value for name, value in self.constants.items() if name not in unread},
+        )
+        verify(graph)
+        return graph
+
+    def _new_layer(self, name: str, op: str, macs: int | None = None) -> Layer:
+        layer = Layer(self._unique(name, self._layer_names), op, macs)
+        self._layer_names.add(layer.name)
+        return layer
+
+    def _within_layer(self, part: str) -> str:
+        return f"{self._layer.name}/{part}" if self._layer else part
+
+    def _define(self, name: str, type: TensorType) -> str:
+        name = self._unique(name, self.types)
+        self.types[name] = type
+        return name
+
+    def _unique(self, stem: str, taken: Container[str]) -> str:
+        name = stem
+        while name in taken:
+            self._suffixes[stem] += 1
+            name = f"{stem}_{self._suffixes[stem]}"
+        return name
+
+
+def _plain(value: Any) -> Any:
+    """An attribute as Python's own numbers, text and tuples."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return tuple(map(_plain, value))
+    return int(value) if isinstance(value, bool) else value
