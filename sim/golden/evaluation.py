@@ -1,0 +1,39 @@
+"""Runs a graph, node by node."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from systolab.compiler.errors import InputError
+from systolab.compiler.graph.ir import Graph
+from systolab.compiler.tensor import Array
+from systolab.sim.golden import elementwise, layout, softmax, windows
+from systolab.sim.golden.arithmetic import Semantics, wrap
+
+SEMANTICS: Mapping[str, Semantics] = {
+    **elementwise.SEMANTICS,
+    **layout.SEMANTICS,
+    **windows.SEMANTICS,
+    "softmax": softmax.softmax,
+}
+
+
+def evaluate(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """Every tensor of the graph, by name: inputs, constants and all that its nodes make."""
+    values = {name: constant.array for name, constant in graph.constants.items()}
+    for name in graph.inputs:
+        type, value = graph.types[name], inputs.get(name)
+        if value is None or (value.shape, value.dtype) != (type.shape, type.dtype.numpy):
+            given = "missing" if value is None else f"{value.dtype}{list(value.shape)}"
+            raise InputError(f"the input {name!r} must be {type}, and is {given}")
+        values[name] = value
+    for node in graph.nodes:
+        result = graph.types[node.output]
+        operands = [values[name] for name in node.inputs]
+        try:
+            with np.errstate(all="ignore"):
+                exact = SEMANTICS[node.op](result, *operands, **node.attrs)
+        except InputError as error:
+            raise InputError(f"layer {node.layer.name!r}: {node.op}: {error}") from None
+        values[node.output] = wrap(np.asarray(exact), result.dtype)
+    return values
