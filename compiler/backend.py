@@ -103,6 +103,11 @@ class Backend:
         self.code_generator: CodeGenerator | None = None
         self.executors: dict[str, Executor] = {}
 
+    @property
+    def subject(self) -> str:
+        """What a sentence calls it."""
+        return self.name if self.place == self.name else f"the {self.place}"
+
     def add_attribute(
         self, name: str, default: Value, meaning: str, limits: tuple[float, float] | None = None
     ) -> None:

@@ -72,7 +72,7 @@ def stored_value(function: Function, block: Block) -> Expr:
     """A block's value as its output holds it: wrapped to that type, unless it surely fits."""
     dtype = function.buffers[block.output].type.dtype
     if dtype is DType.F32:
-        return block.value
+        return block.value if isinstance(block.value, Read) else apply("to_float", block.value)
     low, high = bounds(block.value, function, block)
     if dtype.limits[0] <= low and high <= dtype.limits[1]:
         return block.value

@@ -74,7 +74,7 @@ class _Memory(dict[str, Array]):
 
 
 def _widened(values: Array) -> Array:
-    return values.astype(np.float32 if values.dtype.kind == "f" else np.int64, copy=False)
+    return values.astype(np.float64 if values.dtype.kind == "f" else np.int64, copy=False)
 
 
 class _Piece:

@@ -1,8 +1,8 @@
 """The loop IR's data.
 
 A `Block` says what is computed. A `Nest` says how it is cut into tiles, and where copies of its
-operands are made. A `Call` is what a micro-kernel turns a tile into. Integer expressions are exact
-(they are evaluated in 64 bits); a value takes its buffer's type when it is written.
+operands are made. A `Call` is what a micro-kernel turns a tile into. Expressions are evaluated in
+64 bits; a value takes its buffer's type when it is written, and each element is written once.
 """
 
 from collections.abc import Iterator, Mapping

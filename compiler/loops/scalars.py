@@ -1,4 +1,4 @@
-"""The loop IR's scalar operations, on numpy arrays of int64 or float32."""
+"""The loop IR's scalar operations, on numpy arrays of int64 or float64."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,7 +11,7 @@ _FAR = float(1 << 62)  # floats beyond this saturate when they are rounded
 
 
 class Scalar(NamedTuple):
-    """`result` is int or float, or None where it is the type of the last operand."""
+    """`result` is int or float, or None for a float where an operand is one."""
 
     arity: int
     function: Callable[..., Array]
@@ -44,7 +44,8 @@ def _scale_double(value: Array, multiplier: Array, shift: Array) -> Array:
 
 def _scale_even(value: Array, multiplier: Array, shift: Array) -> Array:
     product = value * multiplier
-    return (product + (np.int64(1) << shift >> 1) - 1 + (product >> shift & 1)) >> shift
+    half = (np.int64(1) << shift >> 1) - 1 + (product >> shift & 1)
+    return (product + half * (shift > 0)) >> shift
 
 
 def _quotient(a: Array, b: Array) -> Array:
@@ -60,7 +61,7 @@ def _whole(value: Array) -> Array:
 
 
 def _round_away(value: Array) -> Array:
-    return _whole(np.trunc(np.asarray(value, np.float64) + np.copysign(0.5, value)))
+    return _whole(np.trunc(value + np.copysign(0.5, value)))
 
 
 def _test(compare: Callable[[Array, Array], Array]) -> Scalar:
@@ -94,10 +95,11 @@ SCALARS: dict[str, Scalar] = {
     "scale_single": Scalar(3, _scale_single),
     "scale_double": Scalar(3, _scale_double),
     "scale_even": Scalar(3, _scale_even),
-    "to_float": Scalar(1, lambda x: x.astype(np.float32), float),
+    "to_float": Scalar(1, lambda x: x.astype(np.float32).astype(np.float64), float),  # to f32
     "divide": Scalar(2, np.divide, float),
     "round_even": Scalar(1, lambda x: _whole(np.rint(x))),
     "round_away": Scalar(1, _round_away),
+    "truncate": Scalar(1, _whole),
 }
 
 REDUCERS: dict[str, np.ufunc] = {"add": np.add, "max": np.maximum, "min": np.minimum}

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from systolab.compiler.loops.builder import BlockBuilder
 from systolab.compiler.loops.expressions import apply
 from systolab.compiler.loops.ir import Expr
@@ -37,8 +39,7 @@ def _rescale(b: BlockBuilder) -> Expr:
 
 
 def _clamp(b: BlockBuilder) -> Expr:
-    kind = float if b.result.dtype is DType.F32 else int
-    return apply("clamp", b.element(), kind(b.attrs["min"]), kind(b.attrs["max"]))
+    return apply("clamp", b.element(), b.attrs["min"], b.attrs["max"])
 
 
 def _table(b: BlockBuilder) -> Expr:
@@ -60,12 +61,10 @@ def _cast(b: BlockBuilder) -> Expr:
         return apply("xor", apply("eq", value, 0), 1)
     if result is DType.F32:
         return apply("to_float", value)
-    return saturated(b, apply("round_even", value), 0) if source is DType.F32 else value
+    return saturated(b, apply("truncate", value), 0) if source is DType.F32 else value
 
 
 def _negate(b: BlockBuilder) -> Expr:
-    if b.result.dtype is DType.F32:
-        return apply("mul", b.element(), -1.0)
     return saturated(b, apply("sub", b.attrs["input_zp"], b.element()), b.attrs["output_zp"])
 
 
@@ -86,12 +85,12 @@ def _logical_right_shift(b: BlockBuilder) -> Expr:
 
 
 def _quantize(b: BlockBuilder) -> Expr:
-    steps = apply("divide", b.element(), float(b.attrs["scale"]))
+    steps = apply("to_float", apply("divide", b.element(), float(np.float32(b.attrs["scale"]))))
     return saturated(b, apply(f"round_{b.attrs['rounding']}", steps), b.attrs["zero_point"])
 
 
 def _dequantize(b: BlockBuilder) -> Expr:
-    steps = apply("to_float", apply("sub", b.element(), b.attrs["zero_point"]))
+    steps = apply("sub", b.element(), b.attrs["zero_point"])
     return apply("mul", steps, float(b.attrs["scale"]))
 
 

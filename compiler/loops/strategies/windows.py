@@ -31,10 +31,9 @@ def _convolve(
 ) -> None:
     value = apply("sub", b.read(0, *source, fill=b.attrs["input_zp"]), b.attrs["input_zp"])
     term = apply("mul", value, apply("sub", b.read(1, *weight), b.attrs["weight_zp"]))
-    bias = b.read(2, channel if b.type(2).size == b.result.shape[-1] else Affine())
     indices = [*own(axes[: len(b.axes) - 1]), channel]
     reduction = Reduction("add", tuple(reduced), term)
-    b.block(apply("add", Acc(), bias), reduction, axes=axes, indices=indices)
+    b.block(apply("add", Acc(), b.read(2, channel)), reduction, axes=axes, indices=indices)
 
 
 def _conv2d(b: BlockBuilder) -> None:
@@ -72,8 +71,7 @@ def _transpose_conv2d(b: BlockBuilder) -> None:
 
 
 def _max_pool2d(b: BlockBuilder) -> None:
-    least = -math.inf if b.result.dtype is DType.F32 else b.result.dtype.limits[0]
-    term = b.read(0, _N, *_window(b), _C, fill=least)
+    term = b.read(0, _N, *_window(b), _C, fill=b.result.dtype.limits[0])
     b.block(Acc(), Reduction("max", named_axes("rs", b.attrs["kernel"]), term))
 
 

@@ -1,0 +1,32 @@
+"""Says which of a backend's hooks failed, and where."""
+
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from systolab.compiler.backend import Backend
+from systolab.compiler.errors import InputError, SystolabError
+
+_LIBRARIES = {"systolab", "numpy", "msgspec", *sys.stdlib_module_names}
+
+
+@contextmanager
+def blame(backend: Backend, hook: str) -> Iterator[None]:
+    """Turns a crash in a user's code into an error. A crash in Systolab's own stays a crash."""
+    try:
+        yield
+    except SystolabError:
+        raise
+    except Exception as error:
+        if place := user_crash(error):
+            raise InputError(f"backend {backend.name}, {hook}: {place}") from error
+        raise
+
+
+def user_crash(error: Exception) -> str | None:
+    """The error and the last line of the user's own code before it, if any of that ran."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+            return f"{type(error).__name__}: {error} (at {frame.f_code.co_filename}:{line})"
+    return None

@@ -1,0 +1,85 @@
+"""Gives each node to the first backend whose pattern takes it, or says why none did."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from systolab.compiler.backend import Backend
+from systolab.compiler.context import Context
+from systolab.compiler.graph.ir import Graph, Node
+from systolab.compiler.hooks import blame
+from systolab.compiler.module import HOST, Composite, Module, Region
+from systolab.compiler.patterns import Form, Match, Pattern
+
+Refused = Mapping[tuple[str, str], str]  # why a backend could not lower a layer, by their names
+
+
+def match_patterns(module: Module, contexts: Sequence[Context], refused: Refused) -> Module:
+    """Makes each composite a region of its own; every node that is left is the host's."""
+    graph = module.graph
+    order = {node.output: place for place, node in enumerate(graph.nodes)}
+    free, found, objections = set(order), {}, defaultdict[str, dict[str, str]](dict)
+    for context in contexts:
+        backend = context.backend
+        for pattern in backend.patterns.values():
+            for nodes in _matches(graph, pattern.form, set(free), order):
+                names = tuple(node.output for node in nodes)
+                match = Match(graph, nodes, context.attributes)
+                if reason := _objection(pattern, match, context, refused):
+                    for name in names:
+                        objections[name].setdefault(backend.name, reason)
+                else:
+                    free.difference_update(names)
+                    found[names[-1]] = backend.name, Composite(pattern.name, names)
+    reasons = {}
+    for name in sorted(free, key=order.__getitem__):
+        op = graph.producer[name].op
+        found[name] = HOST, Composite(op, (name,))
+        reasons[name] = "; ".join(
+            objections[name].get(context.backend.name) or _unmatched(context.backend, op)
+            for context in contexts
+        )
+    regions = tuple(
+        Region(f"{found[name][0]}_{number}", found[name][0], (found[name][1],))
+        for number, name in enumerate(sorted(found, key=order.__getitem__))
+    )
+    return replace(module, regions=regions, reasons=reasons)
+
+
+def _matches(
+    graph: Graph, form: Form, free: set[str], order: Mapping[str, int]
+) -> Iterator[tuple[Node, ...]]:
+    """Matches that do not overlap. They are sought from the end, which finds the longest."""
+    ops, outputs = form.ops, set(graph.outputs)
+    for last in reversed(graph.nodes):
+        if last.op not in ops:
+            continue
+        for nodes in form.matches(graph, last.output, free):
+            names = {node.output for node in nodes}
+            inner = names - {last.output}
+            readers = {reader.output for name in inner for reader in graph.readers[name]}
+            if names and readers <= names and outputs.isdisjoint(inner):
+                free -= names
+                yield tuple(graph.producer[name] for name in sorted(names, key=order.__getitem__))
+                break
+
+
+def _objection(pattern: Pattern, match: Match, context: Context, refused: Refused) -> str | None:
+    backend = context.backend
+    for node in match.nodes:
+        if reason := refused.get((backend.name, node.layer.name)):
+            return f"{backend.subject} cannot run it: {reason}"
+    for rule in pattern.rules:
+        with blame(backend, f"the rule {rule.sentence!r}"):
+            holds = rule.holds(match, context.target)
+        if not holds:
+            sentence = rule.text(context.target, context.attributes)
+            return f"{backend.subject} runs {pattern.name} only if {sentence}"
+    return None
+
+
+def _unmatched(backend: Backend, op: str) -> str:
+    names = [pattern.name for pattern in backend.patterns.values() if op in pattern.form.ops]
+    if not names:
+        return f"{backend.subject} does not run {op}"
+    return f"{backend.subject} runs {op} only within its pattern for {' or '.join(names)}"

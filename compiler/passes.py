@@ -1,0 +1,180 @@
+"""Every pass of one compilation in its order: in each phase the built-in ones, then backends'."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from systolab.compiler.backend import Backend, Pass, Phase, Strategy
+from systolab.compiler.context import Context
+from systolab.compiler.errors import InputError, Refusal
+from systolab.compiler.folding import fold_constants
+from systolab.compiler.graph.verify import verify
+from systolab.compiler.hooks import blame
+from systolab.compiler.host import host_backend
+from systolab.compiler.loops.builder import BlockBuilder
+from systolab.compiler.loops.generate import generate_loops
+from systolab.compiler.loops.ir import Function, Nest
+from systolab.compiler.loops.verify import verify_function
+from systolab.compiler.module import HOST, Module, Region
+from systolab.compiler.partition import match_patterns
+from systolab.compiler.regions import merge_regions, outline_regions
+
+MERGE = "merge"
+
+
+class Stage(NamedTuple):
+    """A pass, ready to run on a module. A backend's is named after it: systolic.tile."""
+
+    name: str
+    phase: Phase
+    run: Callable[[Module], Module]
+
+
+def optimisations(backends: Sequence[Backend]) -> dict[str, str]:
+    """The names that `--disable` takes, each with what it does."""
+    known = {MERGE: "run neighbouring layers in one start of the device"}
+    for backend in backends:
+        known |= backend.optimisations
+    return known
+
+
+@dataclass
+class Compilation:
+    """What the passes share. A pass that refuses blocks only adds to `refused`."""
+
+    given: Sequence[Backend]
+    disabled: frozenset[str] = frozenset()
+    schedule: Mapping[str, Any] = field(default_factory=dict)
+    refused: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        ranked = [*sorted(self.given, key=lambda backend: -backend.priority), host_backend()]
+        self.backends = {backend.name: backend for backend in ranked}
+        if len(self.backends) < len(ranked):
+            raise InputError(f"two backends share a name: {', '.join(b.name for b in ranked)}")
+        known = optimisations(ranked)
+        if unknown := sorted(self.disabled - known.keys()):
+            raise InputError(f"there is no {unknown[0]!r} to disable; there are {', '.join(known)}")
+
+    def context(self, backend: str, module: Module) -> Context:
+        return Context(self.backends[backend], module, self.disabled, self.schedule)
+
+    def stages(self) -> Iterator[Stage]:
+        built_in = [
+            Stage("fold_constants", Phase.PRE_PARTITIONING, _fold),
+            Stage("match_patterns", Phase.POST_PARTITIONING_0, self._match),
+            Stage("merge_regions", Phase.POST_PARTITIONING_0, self._merge),
+            Stage("outline_regions", Phase.POST_PARTITIONING_1, outline_regions),
+            Stage("generate_loops", Phase.TIR_PHASE_0, self._generate),
+        ]
+        for phase in Phase:
+            yield from (stage for stage in built_in if stage.phase is phase)
+            run = self._run_on_loops if phase.on_loops else self._run_on_graph
+            for name, backend in self.backends.items():
+                for entry in backend.passes.values():
+                    if entry.phase is phase:
+                        yield Stage(f"{name}.{entry.name}", phase, partial(run, backend, entry))
+
+    def _match(self, module: Module) -> Module:
+        contexts = [self.context(name, module) for name in self.backends if name != HOST]
+        return match_patterns(module, contexts, self.refused)
+
+    def _merge(self, module: Module) -> Module:
+        return merge_regions(module, self.backends, MERGE not in self.disabled)
+
+    def _generate(self, module: Module) -> Module:
+        regions = []
+        for region in module.regions:
+            assert region.graph
+            context = self.context(region.backend, module)
+            strategies = {
+                op: [partial(_apply_strategy, strategy, context) for _, strategy in entries]
+                for op, entries in context.backend.strategies.items()
+            }
+            function = generate_loops(region.graph, strategies)
+            if context.attributes:
+                function = replace(function, attrs={"attributes": dict(context.attributes)})
+            regions.append(replace(region, function=function))
+        return replace(module, regions=tuple(regions))
+
+    def _run_on_graph(self, backend: Backend, entry: Pass, module: Module) -> Module:
+        with blame(backend, f"pass {entry.name}"):
+            result = entry.run(module, self.context(backend.name, module))
+        if not isinstance(result, Module):
+            raise _wrong_result(backend, entry, result, "a Module")
+        return result
+
+    def _run_on_loops(self, backend: Backend, entry: Pass, module: Module) -> Module:
+        context, regions = self.context(backend.name, module), list(module.regions)
+        for place, region in enumerate(regions):
+            if region.backend != backend.name:
+                continue
+            with blame(backend, f"pass {entry.name}"):
+                result = entry.run(region.function, context)
+            if isinstance(result, Function):
+                regions[place] = replace(region, function=result)
+            elif layers := _refused_layers(region, result):
+                self.refused |= {(backend.name, name): why for name, why in layers.items()}
+            else:
+                raise _wrong_result(backend, entry, result, "a Function, or refusals of its blocks")
+        return replace(module, regions=tuple(regions))
+
+
+def _fold(module: Module) -> Module:
+    return replace(module, graph=fold_constants(module.graph))
+
+
+def _apply_strategy(strategy: Strategy, context: Context, builder: BlockBuilder) -> Refusal | None:
+    with blame(context.backend, f"the strategy for {builder.node.op}"):
+        return strategy(builder, context)
+
+
+def _wrong_result(backend: Backend, entry: Pass, result: object, wanted: str) -> InputError:
+    problem = f"it must return {wanted}, not {result!r:.80}"
+    return InputError(f"backend {backend.name}, pass {entry.name}: {problem}")
+
+
+def _refused_layers(region: Region, result: object) -> dict[str, str]:
+    """The reason for each layer of the refused blocks; nothing if that is not what `result` is."""
+    assert region.function
+    blocks = {it.block.name: it.block for it in region.function.body if isinstance(it, Nest)}
+    refusals = result if isinstance(result, list | tuple) else [result]
+    if not all(isinstance(it, Refusal) and it.subject in blocks for it in refusals):
+        return {}
+    return {layer.name: it.reason for it in refusals for layer in blocks[it.subject].layers}
+
+
+def verify_module(module: Module, before: Module | None = None) -> None:
+    """Raises InputError for the first fault in what is new since `before`."""
+    if before is None or module.graph is not before.graph:
+        verify(module.graph)
+    old = {region.name: region for region in before.regions} if before else {}
+    for region in module.regions:
+        was = old.get(region.name, Region("", "", ()))
+        if region.graph and region.graph is not was.graph:
+            verify(region.graph)
+        if region.function and region.function is not was.function:
+            verify_function(region.function, was.function)
+    if module.regions:
+        _check_cover(module)
+
+
+def _check_cover(module: Module) -> None:
+    """The regions hold every node, each once, and can run in their order."""
+    graph = module.graph
+    known = {*graph.inputs, *graph.constants}
+    for region in module.regions:
+        if region.graph:
+            parts = [(region.graph.inputs, region.graph.outputs)]
+        else:
+            names = [name for composite in region.composites for name in composite.nodes]
+            if gone := [name for name in names if name not in graph.producer]:
+                raise InputError(f"region {region.name} holds {gone[0]}, which no node makes")
+            parts = [(graph.producer[name].inputs, (name,)) for name in names]
+        for inputs, outputs in parts:
+            if not known.issuperset(inputs) or not known.isdisjoint(outputs):
+                raise InputError(f"region {region.name} makes {outputs[0]} too early, or again")
+            known.update(outputs)
+    if left := graph.producer.keys() - known:
+        raise InputError(f"no region makes {min(left)}")

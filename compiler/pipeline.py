@@ -1,0 +1,137 @@
+"""Compiles a graph: runs the seven phases, and then each backend's code generator."""
+
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from systolab.compiler.attributes import Attribute
+from systolab.compiler.backend import Backend, Phase
+from systolab.compiler.errors import InputError
+from systolab.compiler.graph.ir import Graph
+from systolab.compiler.hooks import blame
+from systolab.compiler.module import SYSTOLIC, Module, Region
+from systolab.compiler.passes import Compilation, Stage, verify_module
+from systolab.compiler.placement import placements
+from systolab.compiler.program import Placement, Program, Step
+from systolab.compiler.target import Target
+from systolab.compiler.tosa.environment import Environment
+
+
+@dataclass(frozen=True)
+class Options:
+    """`dump(name, module)` is called after every pass; the names sort in the passes' order."""
+
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # such as my_hw.dimension
+    disabled: Collection[str] = ()
+    schedule: Mapping[str, Any] = field(default_factory=dict)  # by layer name
+    environment: Environment | None = None  # the model's own, if it has one
+    dump: Callable[[str, Module], None] | None = None
+
+
+def compile_graph(
+    graph: Graph, target: Target, backends: Sequence[Backend], options: Options | None = None
+) -> Program:
+    """The backends share the network by priority, and the host takes the rest."""
+    compilation, module = _lower(graph, target, backends, options or Options(), Phase.TIR_PHASE_3)
+    schedule: dict[str, Any] = {}
+    for region in module.regions:
+        assert region.function
+        schedule |= region.function.attrs.get("schedule", {})
+    if unknown := sorted(compilation.schedule.keys() - schedule.keys()):
+        raise InputError(f"the schedule names {unknown[0]!r}, but no layer of that name is tiled")
+    return Program(
+        graph,
+        target,
+        tuple(generate_step(compilation, module, region) for region in module.regions),
+        placements(graph, module, compilation.backends),
+        {name: value for name, value in module.attributes.items() if name in _declared(backends)},
+        tuple(sorted(compilation.disabled)),
+        schedule,
+        module.notes,
+    )
+
+
+def place_layers(
+    graph: Graph, target: Target, backends: Sequence[Backend], options: Options | None = None
+) -> tuple[Placement, ...]:
+    """Only partitions. `TIR_PHASE_0` runs too, since that is where backends refuse blocks."""
+    compilation, module = _lower(graph, target, backends, options or Options(), Phase.TIR_PHASE_0)
+    return placements(graph, module, compilation.backends)
+
+
+def resolve_attributes(backends: Sequence[Backend], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Every attribute's value: the given one, in its type, or else its default."""
+    declared = _declared(backends)
+    values = {name: attribute.default for name, attribute in declared.items()}
+    for name, value in given.items():
+        full = name if "." in name else f"{SYSTOLIC}.{name}"
+        if full not in declared:
+            known = ", ".join(declared) or "none; is --backend missing?"
+            raise InputError(f"no backend has the attribute {name}; the backends have {known}")
+        values[full] = declared[full].parse(value)
+    return values
+
+
+def _declared(backends: Sequence[Backend]) -> dict[str, Attribute]:
+    return {it.name: it for backend in backends for it in backend.attributes.values()}
+
+
+def _lower(
+    graph: Graph, target: Target, backends: Sequence[Backend], options: Options, last: Phase
+) -> tuple[Compilation, Module]:
+    """Runs the phases up to `last`. After a refusal of blocks, partitioning starts again."""
+    compilation = Compilation(backends, frozenset(options.disabled), options.schedule)
+    attributes = resolve_attributes(backends, options.attributes)
+    module = Module(graph, target, attributes)
+    numbers = itertools.count()
+
+    def run(stage: Stage, module: Module) -> Module:
+        module = run_stage(stage, module)
+        if options.dump:
+            options.dump(f"{next(numbers):03}-{stage.phase.name}-{stage.name}", module)
+        return module
+
+    verify_module(module)
+    stages = [stage for stage in compilation.stages() if stage.phase <= last]
+    once = [stage for stage in stages if stage.phase is Phase.PRE_PARTITIONING]
+    for stage in once:
+        module = run(stage, module)
+    while True:
+        lowered, refusals = module, len(compilation.refused)
+        for stage in stages[len(once) :]:
+            lowered = run(stage, lowered)
+            if len(compilation.refused) > refusals:
+                break
+        else:
+            return compilation, lowered
+
+
+def run_stage(stage: Stage, module: Module) -> Module:
+    """Runs one pass, and verifies what it made."""
+    result = stage.run(module)
+    try:
+        verify_module(result, module)
+    except InputError as error:
+        raise InputError(f"after the pass {stage.name}: {error}") from None
+    return result
+
+
+def generate_step(compilation: Compilation, module: Module, region: Region) -> Step:
+    """A lowered region's artefact and cycles."""
+    context = compilation.context(region.backend, module)
+    backend, cycles = context.backend, None
+    assert region.graph and region.function
+    if backend.code_generator is None:
+        raise InputError(f"backend {backend.name}, set_code_generator: it has no code generator")
+    with blame(backend, "its code generator"):
+        artefact = backend.code_generator.generate(region.function, context)
+    if backend.cycle_cost:
+        with blame(backend, "its cycle cost"):
+            cycles = backend.cycle_cost(region.function, context)
+        layers = {node.layer.name for node in region.graph.nodes}
+        if not isinstance(cycles, Mapping) or not cycles.keys() <= layers:
+            problem = f"it must give cycles by the names of its layers, not {cycles!r:.80}"
+            raise InputError(f"backend {backend.name}, its cycle cost: {problem}")
+        cycles = {name: int(count) for name, count in cycles.items()}
+    return Step(backend.name, region.graph, artefact, cycles)
