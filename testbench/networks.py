@@ -56,7 +56,7 @@ class _Maker:
         self.tensors = [Quantized(name, first.scale, first.zero_point)]
 
     def pick(self, choices: Sequence[T]) -> T:
-        return choices[self.random.integers(len(choices))]
+        return choices[int(self.random.integers(len(choices)))]
 
     def chance(self, share: float) -> bool:
         return bool(self.random.random() < share)
@@ -95,7 +95,7 @@ class _Maker:
 
     def window(self, x: Quantized, largest: int) -> tuple[tuple[int, ...], dict[str, Any]]:
         """A kernel, and its stride, dilation and padding."""
-        kernel, dilation, pad = [], [], []
+        kernel, dilation, pad = [], [], list[int]()
         for extent in self.shape(x)[1:3]:
             kernel.append(self.pick([1, 2, 3, 3, self.upto(largest)]))
             dilation.append(self.pick([1, 1, 1, 2, 3]))
@@ -145,8 +145,8 @@ class _Maker:
     def pool(self, op: str, x: Quantized) -> Quantized:
         kernel = [self.upto(min(extent, 4)) for extent in self.shape(x)[1:3]]
         pad = [self.upto(taps - 1, 0) * (op == "max_pool2d") for taps in kernel for _ in range(2)]
-        window = {"kernel": kernel, "stride": (self.upto(2), self.upto(2)), "pad": pad}
-        return replace(x, name=self.builder.add(op, x.name, **window))
+        stride = self.upto(2), self.upto(2)
+        return replace(x, name=self.builder.add(op, x.name, kernel=kernel, stride=stride, pad=pad))
 
     def max_pool(self, x: Quantized) -> Quantized:
         return self.pool("max_pool2d", x)

@@ -13,6 +13,7 @@ from systolab.compiler.kit import (
     InputError,
     Stored,
     TensorType,
+    view_of,
 )
 from systolab.compiler.systolic.binary import Binary, Binding, LayerPlan, Probe
 from systolab.compiler.systolic.emission.lowering import (
@@ -24,7 +25,6 @@ from systolab.compiler.systolic.emission.lowering import (
 from systolab.compiler.systolic.emission.memory import align
 from systolab.compiler.systolic.encoding import encode
 from systolab.compiler.systolic.isa import INSTRUCTION_BYTES
-from systolab.compiler.systolic.kernels.access import view_of
 
 ADDRESS_SPACE = 1 << 32
 

@@ -51,7 +51,7 @@ class Tile:
         empty = any(start == stop for start, stop in box)
         shared = {
             "source": self.image.address_of(first),
-            "limit_y": 0 if empty else y.last + 1,
+            "limit_y": 0 if empty else y.last + element,
             "limit_x": 0 if empty else x.last + (box[-1][1] - box[-1][0]) * element,
             "channels": self.size(operation.group) * self.size(operation.channel),
             "pad": operation.pad,

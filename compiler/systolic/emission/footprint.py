@@ -87,7 +87,7 @@ def _window(
 ) -> Touch:
     rows = _strided(Memory.SCRATCHPAD, False, it.origin_y, 1, down)
     columns = _strided(Memory.SCRATCHPAD, False, it.origin_x, run << it.element, across)
-    top, bottom = max(rows.start, 0), min(rows.stop, it.limit_y)
+    top, bottom = max(rows.start, 0), min(rows.stop, it.limit_y + 1 - (1 << it.element))
     left, right = max(columns.start, 0), min(columns.stop, it.limit_x)
     if top >= bottom or left >= right:
         return Touch(Memory.SCRATCHPAD, False, 0, 0)

@@ -66,7 +66,7 @@ class Packer:
         operation, epilogue = self._operation, self._operation.epilogue
         extents = operation.extents
         count = extents[operation.group] * extents[operation.channel]
-        fields = []
+        fields: list[tuple[Array | int, int]] = []
         if operation.biased:
             fields.append((self._bias(), self._target.acc_bytes))
         if epilogue.per_channel:

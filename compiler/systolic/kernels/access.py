@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from systolab.compiler.kit import Affine, Array, Const, DType, Expr, Function, Read, View
+from systolab.compiler.kit import Affine, Array, Const, DType, Expr, Function, Read, span, view_of
 
 NO_AXIS = ""  # stands for an axis that a block lacks; its extent is 1
 
@@ -15,19 +15,6 @@ Box = tuple[tuple[int, int], ...]  # (start, stop) in each dimension of a buffer
 
 class MismatchError(Exception):
     """Why a block is not what a matcher looks for; the matcher returns it as a `Refusal`."""
-
-
-def row_major(shape: Sequence[int], element: int = 1) -> tuple[int, ...]:
-    strides = [element]
-    for extent in reversed(shape[1:]):
-        strides.append(strides[-1] * extent)
-    return tuple(reversed(strides))[: len(shape)]
-
-
-def view_of(function: Function, name: str) -> View:
-    """Where a buffer's elements lie; one that is no view is its own base."""
-    buffer = function.buffers[name]
-    return buffer.view or View(name, 0, row_major(buffer.type.shape))
 
 
 @dataclass(frozen=True)
@@ -70,9 +57,8 @@ class Access:
 
     def leaves(self, dimension: int, extents: Mapping[str, int]) -> bool:
         """Whether the index of that dimension goes outside the buffer."""
-        index = self.indices[dimension]
-        last = index.offset + sum(step * (extents[axis] - 1) for axis, step in index.terms)
-        return index.offset < 0 or last >= self.shape[dimension]
+        low, high = span(self.indices[dimension], extents)
+        return low < 0 or high >= self.shape[dimension]
 
     def first(self, ranges: Ranges) -> list[int]:
         """The indices at the start of every range."""

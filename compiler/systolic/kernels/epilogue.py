@@ -11,12 +11,14 @@ from systolab.compiler.kit import (
     Affine,
     Apply,
     Array,
+    Block,
     Const,
     DType,
     Expr,
     Function,
     Read,
     Target,
+    bounds,
     evaluate,
     walk,
 )
@@ -78,14 +80,14 @@ class Epilogue:
 
 @dataclass(frozen=True)
 class EpilogueMatcher:
+    block: Block
     function: Function
     target: Target
     extents: Mapping[str, int]
     channels: tuple[str, str]  # the group axis and the channel axis
-    acc: Bounds  # of the finished reduction
 
-    def match(self, value: Expr, dtype: DType) -> Epilogue:
-        value, _ = simplify(value, self.function, self.acc)
+    def match(self, dtype: DType) -> Epilogue:
+        value = simplify(self.block.value, self.function, self.block)
         reasons = []
         for core in _cores(value) if dtype is DType.I8 else [value]:
             try:
@@ -131,6 +133,10 @@ class EpilogueMatcher:
                 pass
             case _:
                 raise MismatchError(UNFIT)
+        if isinstance(first, Read) and any(
+            isinstance(index, Apply | Read) for index in first.indices
+        ):
+            raise MismatchError(UNFIT)  # a look-up, not a tensor
         if stage.factor != 1:
             if stage.shift != Const(0) or stage.multiplier != Const(1):
                 raise MismatchError(UNFIT)
@@ -150,7 +156,7 @@ class EpilogueMatcher:
         )
 
     def _bounds(self, expr: Expr) -> Bounds:
-        return simplify(expr, self.function, self.acc)[1]
+        return bounds(expr, self.function, self.block)
 
     def _clamp(self, expr: Expr, stage: Requantization, dtype: DType) -> Bounds:
         """The hardware's clamp, which for wide results can only be the type's own."""

@@ -8,7 +8,7 @@ from systolab.compiler.systolic.kernels.access import NO_AXIS, Access, ConstantR
 from systolab.compiler.systolic.kernels.epilogue import UNFIT, EpilogueMatcher
 from systolab.compiler.systolic.kernels.operation import Kind, Operation
 from systolab.compiler.systolic.kernels.requantization import peel_offset
-from systolab.compiler.systolic.kernels.simplify import UNBOUNDED, simplify, within
+from systolab.compiler.systolic.kernels.simplify import simplify, within
 from systolab.compiler.systolic.kernels.window import match_geometry, output_channels
 
 Matcher = Callable[[Block, Function, Target], Operation | Refusal]
@@ -42,7 +42,7 @@ def match_pool(block: Block, function: Function, target: Target) -> Operation:
     """The sum or the maximum of a window."""
     if block.reduction is None or block.reduction.op not in ("add", "max"):
         raise MismatchError("it is no sum or maximum")
-    term, _ = simplify(block.reduction.term, function)
+    term = simplify(block.reduction.term, function, block)
     source, offset = peel_offset(term)
     if not isinstance(source, Read) or (offset and block.reduction.op == "max"):
         raise MismatchError("it does more than pool its input")
@@ -59,7 +59,7 @@ def match_scale(block: Block, function: Function, target: Target) -> Operation:
 
 def _factors(block: Block, function: Function) -> tuple[Expr, Expr]:
     if block.reduction is not None and block.reduction.op == "add":
-        match simplify(block.reduction.term, function)[0]:
+        match simplify(block.reduction.term, function, block):
             case Apply("mul", (activation, weight)):
                 return activation, weight
     raise MismatchError("it is no sum of products")
@@ -89,9 +89,8 @@ def _match(
     output = Access.of(function, block.output, block.indices, extents)
     _check_type(output.dtype, target, wide=True)
     read, input_zp = _operand(term) if term is not None else (None, 0)
-    acc = simplify(read, function)[1] if read and maximum else UNBOUNDED
-    epilogues = EpilogueMatcher(function, target, extents, output_channels(output, extents), acc)
-    epilogue = epilogues.match(block.value, output.dtype)
+    channels = output_channels(output, extents)
+    epilogue = EpilogueMatcher(block, function, target, extents, channels).match(output.dtype)
     if read is None and isinstance(epilogue.first, Read):
         read = epilogue.first
     elif read is None or epilogue.first != Acc():

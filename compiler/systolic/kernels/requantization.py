@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from systolab.compiler.kit import Apply, Const, Expr, Function, Read
-from systolab.compiler.systolic.kernels.access import view_of
+from systolab.compiler.kit import Apply, Const, Expr, Function, Read, base_of
 from systolab.compiler.systolic.kernels.simplify import UNBOUNDED, Bounds
 
 
@@ -25,7 +24,7 @@ class Requantization:
 def is_constant(expr: Expr, function: Function) -> bool:
     if not isinstance(expr, Read):
         return False
-    return function.buffers[view_of(function, expr.buffer).base].constant is not None
+    return function.buffers[base_of(function, expr.buffer)].constant is not None
 
 
 def peel_offset(expr: Expr) -> tuple[Expr, int]:

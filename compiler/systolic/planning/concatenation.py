@@ -3,8 +3,18 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from systolab.compiler.kit import Affine, Block, Context, Function, Nest, Read, View
-from systolab.compiler.systolic.kernels.access import row_major, view_of
+from systolab.compiler.kit import (
+    Affine,
+    Block,
+    Context,
+    Function,
+    Nest,
+    Read,
+    View,
+    base_of,
+    row_major,
+    view_of,
+)
 
 
 def concatenate_in_place(function: Function, context: Context) -> Function:
@@ -14,14 +24,14 @@ def concatenate_in_place(function: Function, context: Context) -> Function:
     buffers = dict(function.buffers)
     aliases = defaultdict(list)
     for name in buffers:
-        aliases[view_of(function, name).base].append(name)
-    fixed = {view_of(function, name).base for name in (*function.inputs, *function.outputs)}
+        aliases[base_of(function, name)].append(name)
+    fixed = {base_of(function, name) for name in (*function.inputs, *function.outputs)}
     fixed |= {name for name, buffer in buffers.items() if buffer.constant is not None}
     current, kept = replace(function, buffers=buffers), []
     for statement in reversed(function.body):  # a whole has its place before its parts ask for it
         if isinstance(statement, Nest) and (copy := _copied_to(current, statement.block)):
             source, place = copy
-            base = view_of(function, source).base
+            base = base_of(function, source)
             shape = buffers[source].type.shape
             dense = all(
                 stride == packed or extent == 1

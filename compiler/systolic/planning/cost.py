@@ -266,7 +266,8 @@ def _traffic(tilings: Tilings, target: Target, access: Access | None, deepest: i
     if access is None or access.on_chip:
         nothing = np.zeros((deepest + 1, len(tilings.one)))
         return _Traffic(nothing, nothing, nothing)
-    rows, axes = [], access.axes
+    rows: list[tuple[Numbers, Numbers, Numbers]] = []
+    axes = access.axes
     for depth in range(deepest + 1):
         if depth and tilings.axes[depth - 1] not in axes:
             rows.append(rows[-1])

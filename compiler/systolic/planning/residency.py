@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from systolab.compiler.kit import Context, Function, Target
-from systolab.compiler.systolic.kernels.access import Access, view_of
+from systolab.compiler.kit import Context, Function, Target, base_of
+from systolab.compiler.systolic.kernels.access import Access
 from systolab.compiler.systolic.kernels.selection import operations_of
 from systolab.compiler.systolic.planning.banks import (
     bank_count,
@@ -22,7 +22,7 @@ def keep_on_chip(function: Function, context: Context) -> Function:
         return function
     target, operations = context.target, operations_of(function, context)
     banks, lives = bank_count(target), lifetimes(operations)
-    edges = {view_of(function, name).base for name in (*function.inputs, *function.outputs)}
+    edges = {base_of(function, name) for name in (*function.inputs, *function.outputs)}
     buffers = dict(function.buffers)
     inner = [name for name in lives if name not in edges and buffers[name].constant is None]
     taken = [0] * len(operations)

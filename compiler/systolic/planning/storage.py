@@ -15,10 +15,10 @@ from systolab.compiler.kit import (
     Loop,
     Target,
     TensorType,
+    base_of,
 )
 from systolab.compiler.systolic.emission.memory import align
 from systolab.compiler.systolic.emission.nest import staging_name
-from systolab.compiler.systolic.kernels.access import view_of
 from systolab.compiler.systolic.kernels.operation import Operation
 from systolab.compiler.systolic.kernels.selection import nests, operations_of
 from systolab.compiler.systolic.planning.banks import banks_for, free_banks, lifetimes
@@ -110,7 +110,7 @@ def _place_external(
 ) -> Function:
     """Addresses in external memory. Tensors that are never alive together share their place."""
     always = range(len(operations) + 1)
-    edges = [view_of(function, name).base for name in (*function.inputs, *function.outputs)]
+    edges = [base_of(function, name) for name in (*function.inputs, *function.outputs)]
     lives = dict.fromkeys(edges, always)
     lives |= {name: life for name, life in lifetimes(operations).items() if name not in lives}
     buffers = dict(function.buffers)
