@@ -89,6 +89,13 @@ class Environment:
                 profiles.add(EXTENSIONS[extension][0])
         return replace(self, profiles=tuple(profiles), extensions=extensions)
 
+    def changes_from(self, other: "Environment") -> list[tuple[str, tuple[str, ...]]]:
+        """The fields in which it differs from the other, each with the names that it holds here."""
+        fields = {"level": (self.level,), "profiles": self.profiles, "extensions": self.extensions}
+        return [
+            item for item in fields.items() if getattr(self, item[0]) != getattr(other, item[0])
+        ]
+
     def __str__(self) -> str:
         """The attribute as MLIR now spells it."""
         return (

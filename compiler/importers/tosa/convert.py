@@ -1,0 +1,220 @@
+"""Turns a valid TOSA function of integers into the graph IR."""
+
+from collections.abc import Callable, Container
+from typing import Any
+
+import numpy as np
+
+from systolab.compiler.errors import InputError
+from systolab.compiler.graph.builder import GraphBuilder
+from systolab.compiler.graph.ir import Graph
+from systolab.compiler.graph.operators import OPERATORS
+from systolab.compiler.importers.model import Problems, check_shape
+from systolab.compiler.importers.tosa.layers import Group, group_layers
+from systolab.compiler.tensor import Constant, DType, TensorType
+from systolab.compiler.tosa.call import Call, bind, is_scalar
+from systolab.compiler.tosa.program import SHAPE, Block, Operation, Value
+
+_UNSIGNED = {"i8": DType.U8, "i16": DType.U16}
+_STAND_IN = 2  # for a constant that the file leaves out; even a shift may have this value
+
+
+def needed_operations(function: Block) -> list[Operation]:
+    """Those on which a result depends. Writing a variable counts as a result."""
+    wanted, needed = set(function.results), []
+    for operation in reversed(function.operations):
+        if operation.op == "variable_write" or not wanted.isdisjoint(operation.results):
+            wanted.update(operation.operands)
+            needed.append(operation)
+    return needed[::-1]
+
+
+def convert(function: Block, name: str) -> Graph:
+    operations = needed_operations(function)
+    _check_runnable(function, operations)
+    converter = _Converter(GraphBuilder(name))
+    operations = [operation for operation in operations if not converter.fold(operation)]
+    inputs = converter.inputs(function, operations)
+    for group in group_layers(operations, function.results):
+        converter.layer(group)
+    outputs: list[str] = []
+    for value in function.results:
+        outputs.append(converter.output(value, taken=inputs + outputs))
+    return converter.builder.finish(outputs)
+
+
+def _check_runnable(function: Block, operations: list[Operation]) -> None:
+    problems = Problems()
+    if not function.results:
+        problems.add("the function returns nothing")
+    for value in function.arguments:
+        with problems.at(value.name):
+            _check_tensor(value)
+    for operation in operations:
+        with problems.at(operation.place):
+            _check_operation(bind(operation))
+    problems.check()
+
+
+def _check_tensor(value: Value) -> None:
+    if value.element != SHAPE and value.element not in ("i1", "i4", "i8", "i16", "i32", "i48"):
+        raise InputError(f"only integer TOSA can be run, not {value.element}; quantise the model")
+    if not value.type.is_static:
+        raise InputError(f"only the batch may be dynamic, and a tensor is {value.type}")
+    if value.element != SHAPE:
+        check_shape(value.shape, _dtype(value).numpy.itemsize)
+
+
+def _check_operation(call: Call) -> None:
+    for value in (*call.operands.values(), *call.results):
+        _check_tensor(value)
+    if call.op not in (*OPERATORS, "const", "const_shape"):
+        raise InputError(f"tosa.{call.op} can be validated but not run")
+    for name in call.operands:
+        if is_scalar(call.op, name) and name not in call.attrs:
+            raise InputError(f"tosa.{call.op} can be run only with a constant {name}")
+    if call.op == "rescale":
+        multiplier, shift = (call.operands[name].data for name in ("multiplier", "shift"))
+        if multiplier is not None and multiplier.min() < 0:
+            raise InputError("TOSA leaves a rescale undefined if a multiplier is negative")
+        if shift is not None and not 2 <= shift.min() <= shift.max() <= 62:
+            raise InputError("TOSA leaves a rescale undefined unless each shift is from 2 to 62")
+
+
+def _dtype(value: Value, unsigned: bool = False) -> DType:
+    if unsigned:
+        return _UNSIGNED[value.element]
+    return DType.I64 if value.element == SHAPE else DType(value.element)
+
+
+def _spread(values: Callable[[], Any], type: TensorType) -> Constant:
+    """A constant of one value for all, or of each value in turn; a splat takes no memory."""
+    return Constant(
+        type, lambda: np.broadcast_to(np.asarray(values(), type.dtype.numpy), type.size)
+    )
+
+
+class _Converter:
+    """TOSA's integers have no sign, and a rescale says how it reads them. The graph's have one."""
+
+    def __init__(self, builder: GraphBuilder) -> None:
+        self.builder = builder
+        self._constants: dict[Value, Constant] = {}
+        self._names: dict[Value, str] = {}
+
+    def fold(self, operation: Operation) -> bool:
+        """Takes a constant, or another arrangement of one, which is how converters give weights."""
+        call = bind(operation)
+        source = self._constants.get(operation.operands[0]) if operation.operands else None
+        result = call.output
+        if result.is_constant:
+            data = _STAND_IN if result.data is None else result.data
+            self._constants[result] = _spread(
+                lambda: data, TensorType(result.shape, _dtype(result))
+            )
+        elif source and call.op in ("reshape", "identity"):
+            self._constants[result] = source.reshaped(result.shape)
+        elif source and call.op == "transpose":
+            self._constants[result] = source.transposed(call["perms"])
+        return result in self._constants
+
+    def inputs(self, function: Block, operations: list[Operation]) -> list[str]:
+        """An input that is only ever read as unsigned is an unsigned input of the graph."""
+        readings = {(value, False) for value in function.results} | {
+            (value, index == 0 and operation.attrs.get("input_unsigned", False))
+            for operation in operations
+            for index, value in enumerate(operation.operands)
+        }
+        for value in function.arguments:
+            unsigned = (value, True) in readings and (value, False) not in readings
+            self._names[value] = self.builder.input(
+                value.name, value.shape, _dtype(value, unsigned)
+            )
+        return [self._names[value] for value in function.arguments]
+
+    def layer(self, group: Group) -> None:
+        self.builder.layer(group.name, group.op)
+        for operation in group.operations:
+            call = bind(operation)
+            if operation is group.trim:
+                name = self._tensor(call.operands["input"])
+            elif call.op == "matmul" and self._is_dense(call):
+                name = self._dense(call)
+            else:
+                name = self._node(call)
+            self._names[call.output] = name
+        if self.builder.types[name].shape != call.output.shape:  # after `_dense`
+            self._names[call.output] = self.builder.add("reshape", name, shape=call.output.shape)
+
+    def output(self, value: Value, taken: Container[str]) -> str:
+        """Each output is a tensor of its own, which some node makes."""
+        name = self._names.get(value) or self._tensor(value)
+        if name in taken or name in self.builder.constants:
+            self.builder.layer(value.name, "identity")
+            return self.builder.add("identity", name)
+        return name
+
+    def _tensor(self, value: Value, unsigned: bool = False) -> str:
+        if value not in self._names:
+            self._names[value] = self.builder.constant(self._constants[value], value.name)
+        name, dtype = self._names[value], _dtype(value, unsigned)
+        if self.builder.types[name].dtype is dtype:
+            return name
+        return self.builder.add("cast", name, dtype=dtype)
+
+    def _node(self, call: Call) -> str:
+        operator, attrs = OPERATORS[call.op], dict(call.attrs)
+        dtype = _dtype(call.output, attrs.get("output_unsigned", False))
+        inputs = [self._operand(call, name) for name in call.operands if name not in call.attrs]
+        match call.op:
+            case "rescale":  # INEXACT_ROUND allows any rounding near enough, this one among them
+                attrs["rounding"] = (
+                    "double" if call["rounding_mode"] == "DOUBLE_ROUND" else "single"
+                )
+                if call["input_unsigned"]:
+                    attrs["input_zp"] &= self.builder.types[inputs[0]].dtype.limits[1]
+                if call["output_unsigned"]:
+                    attrs["output_zp"] &= dtype.limits[1]
+            case "clamp":
+                attrs = {end: call[f"{end}_val"].data.item() for end in ("min", "max")}
+            case "resize":
+                attrs["mode"] = "bilinear" if call["mode"] == "BILINEAR" else "nearest"
+        attrs = {name: attrs[name] for name in operator.attrs if name in attrs}
+        return self.builder.add(call.op, *inputs, name=call.output.name, dtype=dtype, **attrs)
+
+    def _operand(self, call: Call, name: str) -> str:
+        if name == "bias":
+            return self._bias(call)
+        return self._tensor(call.operands[name], call.attrs.get(f"{name}_unsigned", False))
+
+    def _bias(self, call: Call) -> str:
+        """TOSA lets one value stand for every channel's."""
+        bias, channels = call.operands["bias"], call.output.shape[-1]
+        if bias.shape == (channels,):
+            return self._tensor(bias)
+        if one := self._constants.get(bias):
+            type = TensorType((channels,), one.type.dtype)
+            return self.builder.constant(_spread(lambda: one.array, type), bias.name)
+        return self.builder.add("tile", self._tensor(bias), multiples=(channels,))
+
+    def _is_dense(self, call: Call) -> bool:
+        b = call.operands["b"]
+        return b in self._constants and b.shape[0] == 1 and b.element == "i8"
+
+    def _dense(self, call: Call) -> str:
+        """A matmul by constant weights, in the form of every other dense layer: rows as a batch."""
+        (_, rows, depth), columns = call.shape("a"), call.shape("b")[2]
+        weights = self._constants[call.operands["b"]].transposed((2, 0, 1))
+        return self.builder.add(
+            "conv2d",
+            self.builder.add(
+                "reshape", self._tensor(call.operands["a"]), shape=(rows, 1, 1, depth)
+            ),
+            self.builder.constant(
+                weights.reshaped((columns, 1, 1, depth)), call.operands["b"].name
+            ),
+            self.builder.constant(_spread(lambda: 0, TensorType((columns,), DType.I32))),
+            name=call.output.name,
+            input_zp=call["a_zp"],
+            weight_zp=call["b_zp"],
+        )

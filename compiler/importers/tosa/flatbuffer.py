@@ -1,0 +1,220 @@
+"""Reads a `.tosa` flatbuffer into a TOSA program. A field is known by its position in its table."""
+
+# ruff: noqa: SIM905  (a long list of names reads best as words)
+
+import struct
+from collections.abc import Sequence
+from graphlib import CycleError
+from typing import Any
+
+from systolab.compiler.errors import InputError
+from systolab.compiler.importers.model import Problems, check_nesting, check_operator_count
+from systolab.compiler.importers.tosa import elements
+from systolab.compiler.importers.tosa.ordering import runnable_order
+from systolab.compiler.importers.tosa.tables import Table
+from systolab.compiler.importers.tosa.versions import NEW_IN_1_1, why_unknown
+from systolab.compiler.tensor import Array
+from systolab.compiler.tosa.environment import unsupported_version
+from systolab.compiler.tosa.operators import SIGNATURES
+from systolab.compiler.tosa.program import DYNAMIC, SHAPE, Block, Operation, Program, Type, Value
+
+IDENTIFIER = b"TOSA"
+
+# The schema's enums, from 1 up.
+_OPERATORS = (
+    *"argmax avg_pool2d conv2d conv3d depthwise_conv2d fft2d matmul max_pool2d rfft2d "
+    "transpose_conv2d clamp erf sigmoid tanh add arithmetic_right_shift bitwise_and bitwise_or "
+    "bitwise_xor intdiv logical_and logical_left_shift logical_right_shift logical_or logical_xor "
+    "maximum minimum mul pow sub table abs bitwise_not ceil clz cos exp floor log logical_not "
+    "negate reciprocal rsqrt sin select equal greater greater_equal reduce_all reduce_any "
+    "reduce_max reduce_min reduce_product reduce_sum concat pad reshape reverse slice tile "
+    "transpose gather scatter resize cast rescale const identity custom cond_if while_loop "
+    "variable variable_write variable_read const_shape".split(),
+    *NEW_IN_1_1,
+)
+_ELEMENTS = (
+    "i1 i4 i8 i16 i32 i48 f32 f16 bf16 shape f8E4M3FN f8E5M2 "
+    "f6E2M3FN f6E3M2FN f4E2M1FN f8E8M0FNU i64 !tosa.mxint8"
+).split()
+_ENUMS = {
+    "acc_type": _ELEMENTS,
+    "mode": ["NEAREST_NEIGHBOR", "BILINEAR"],
+    "rounding_mode": ["SINGLE_ROUND", "INEXACT_ROUND", "DOUBLE_ROUND"],
+}
+# The fields of each attribute table, where they are not the signature's attributes in order.
+_FIELDS = {
+    **dict.fromkeys(("conv2d", "conv3d", "depthwise_conv2d"), "pad stride dilation - acc_type"),
+    "transpose_conv2d": "out_pad stride - acc_type",
+    "rescale": "scale32 rounding_mode per_channel input_unsigned output_unsigned",
+    "const": "",
+    "const_shape": "",
+}
+
+
+def read_flatbuffer(data: bytes) -> Program:
+    if data[4:8] != IDENTIFIER:
+        raise InputError("it is not a TOSA flatbuffer")
+    try:
+        root = Table.root(data)
+        version = root.table(0)
+        major, minor, patch = (version.number(field, "i", -1) for field in range(3))
+        if (major, minor) not in ((1, 0), (1, 1)):
+            raise InputError(unsupported_version(f"{major}.{minor}.{patch}"))
+        return _Reader(root).program()
+    except struct.error:
+        raise InputError("the flatbuffer is cut short or damaged") from None
+
+
+def _named(names: Sequence[str], number: int) -> str:
+    return names[number - 1] if 0 < number <= len(names) else f"number {number}"
+
+
+class _Reader:
+    def __init__(self, root: Table) -> None:
+        regions = [(region.text(0), region.tables(1)) for region in root.tables(1)]
+        self._blocks = {block.text(0): block for _, blocks in regions for block in blocks}
+        self._blocks |= {name: blocks[0] for name, blocks in regions if blocks}
+        self._first = regions[0][0] if regions else "main"
+        self._variables: dict[str, Operation] = {}
+        self._operators = 0
+        self._unknown = Problems()
+
+    def program(self) -> Program:
+        name = "main" if "main" in self._blocks else self._first
+        body = self._block(name, 0)
+        self._unknown.check()
+        return Program({name: body}, variables=tuple(self._variables.values()))
+
+    def _block(self, name: str, depth: int) -> Block:
+        check_nesting(depth)
+        if name not in self._blocks:
+            raise InputError(f"the flatbuffer has no region {name!r}")
+        block = self._blocks[name]
+        tensors = {table.text(0): table for table in block.tables(2)}
+        values = {name: Value(name, _tensor_type(table)) for name, table in tensors.items()}
+        for name, table in tensors.items():
+            if table.number(4, "?"):
+                declared = Operation("variable", (), (values[name],), {}, f"tensor {name!r}")
+                self._variables.setdefault(name, declared)
+        for table in block.tables(5):
+            tensors[name := table.text(0)] = table
+            values[name] = Value(name, Type(SHAPE, (table.number(1, "I"),)))
+
+        def listed(table: Table, field: int) -> tuple[Value, ...]:
+            names = table.texts(field)
+            if missing := [name for name in names if name not in values]:
+                raise InputError(f"the flatbuffer has no tensor {missing[0]!r}")
+            return tuple(values[name] for name in names)
+
+        operators = block.tables(1)
+        self._operators += len(operators)
+        check_operator_count(self._operators)
+        operations = [
+            self._operation(table, index, listed(table, 3), listed(table, 4), depth)
+            for index, table in enumerate(operators)
+            if _named(_OPERATORS, table.number(0, "I")) != "variable"  # its tensor declares it
+        ]
+        for operation in operations:
+            if operation.op in ("const", "const_shape"):
+                for value in operation.results:
+                    value.is_constant, value.data = True, _data(tensors[value.name], value)
+                    operation.attrs = {"values": value}
+        return _in_order(
+            Block(listed(block, 3), tuple(operations), listed(block, 4)), self._variables
+        )
+
+    def _operation(
+        self,
+        table: Table,
+        index: int,
+        operands: tuple[Value, ...],
+        results: tuple[Value, ...],
+        depth: int,
+    ) -> Operation:
+        op = _named(_OPERATORS, table.number(0, "I"))
+        place = f"operator {index}" + (f" ({results[0].name})" if results else "")
+        if op not in SIGNATURES:
+            self._unknown.add(why_unknown(f"tosa.{op}"), place)
+            return Operation(op, operands, results, {}, place)
+        if op in ("identity", "variable_read", "variable_write"):
+            if len(operands) == 1 and operands[0].name in self._variables:
+                return Operation("variable_read", (), results, {"variable": operands[0]}, place)
+            if len(results) == 1 and results[0].name in self._variables:
+                return Operation("variable_write", operands, (), {"variable": results[0]}, place)
+        attribute = table.table(2)
+        if op == "cast" and attribute.number(0, "?"):
+            self._unknown.add("an unsigned cast is new in TOSA 1.1, which is not supported", place)
+        names = [attribute.text(field) for field in range(SIGNATURES[op].regions)]
+        regions = tuple(self._block(name, depth + 1) for name in names)
+        return Operation(
+            op, operands, results, _attributes(op, attribute, operands), place, regions
+        )
+
+
+def _tensor_type(table: Table) -> Type:
+    shape = tuple(max(extent, DYNAMIC) for extent in table.integers(1))
+    element = _named(_ELEMENTS, table.number(2, "I"))
+    if table.number(9, "I"):
+        element = f"block-scaled {element}"
+    return Type(element, None if table.number(5, "?") else shape)
+
+
+def _data(table: Table, value: Value) -> Array | None:
+    if not (value.type.is_static and elements.is_known(value.element)):
+        return None
+    if value.element == SHAPE:
+        raw = table.bytes(2)
+    else:  # a model past 2 GiB keeps its constants after the flatbuffer
+        offset = table.number(7, "Q")
+        raw = table.span(offset, table.number(8, "Q")) if offset > 1 else table.bytes(3)
+    packed = value.element == "i4"
+    wanted = (value.size + 1) // 2 if packed else value.size * elements.width(value.element)
+    if len(raw) < wanted:
+        raise InputError(f"the constant {value.name!r} is {value.type}, but has {len(raw):,} bytes")
+    if packed:
+        return elements.from_nibbles(raw[:wanted], value.size)
+    return elements.from_bytes(raw[:wanted], value.element)
+
+
+def _attributes(op: str, table: Table, operands: Sequence[Value]) -> dict[str, Any]:
+    kinds, attrs = SIGNATURES[op].attrs, dict[str, Any]()
+    for field, name in enumerate(_FIELDS[op].split() if op in _FIELDS else kinds):
+        kind = kinds.get(name)
+        if name in _ENUMS:
+            attrs[name] = _named(_ENUMS[name], table.number(field, "I"))
+        elif kind in (int, bool):
+            attrs[name] = table.number(field, "i" if kind is int else "?")
+        elif kind is str:
+            attrs[name] = table.text(field)
+        elif kind is Value and op == "clamp" and operands:
+            element, raw = operands[0].element, table.bytes(field)
+            if elements.is_known(element) and len(raw) >= elements.width(element):
+                data = elements.from_bytes(raw[: elements.width(element)], element)
+                attrs[name] = Value(name, Type(element, ()), True, data)
+        elif kind not in (None, Value):
+            attrs[name] = table.integers(field)
+    return attrs
+
+
+def _in_order(block: Block, variables: dict[str, Operation]) -> Block:
+    """A flatbuffer may list its operators in any order."""
+    producer: dict[Value, int | None] = dict.fromkeys(block.arguments)
+    if len(producer) < len(block.arguments):
+        raise InputError("a tensor is listed twice as an input")
+    for index, operation in enumerate(block.operations):
+        for value in operation.results:
+            if value in producer and value.name not in variables:
+                raise InputError(f"{operation.place}: {value.name!r} is defined twice")
+            producer[value] = index
+    for value in (*block.results, *(v for op in block.operations for v in op.operands)):
+        if value not in producer and value.name not in variables:
+            raise InputError(f"the tensor {value.name!r} is neither an input nor a result")
+    sources = [
+        [producer[v] for v in operation.operands if v.name not in variables]
+        for operation in block.operations
+    ]
+    try:
+        order = runnable_order([[i for i in found if i is not None] for found in sources])
+    except CycleError:
+        raise InputError("its operators form a cycle") from None
+    return Block(block.arguments, tuple(block.operations[index] for index in order), block.results)

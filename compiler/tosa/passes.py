@@ -1,0 +1,77 @@
+"""The environment's part in the pipeline: choosing one for a graph, and validating against it.
+
+The graph IR goes beyond TOSA (groups, ties to even, windows that do not divide), and its own
+verifier keeps its arguments legal. So here only the level, profiles and extensions are asked.
+"""
+
+from collections.abc import Iterator
+
+from systolab.compiler.errors import CheckError
+from systolab.compiler.graph.ir import Graph, Node
+from systolab.compiler.graph.operators import OPERATORS
+from systolab.compiler.tosa.call import Call
+from systolab.compiler.tosa.environment import Environment
+from systolab.compiler.tosa.operators import SIGNATURES
+from systolab.compiler.tosa.program import Type, Value
+from systolab.compiler.tosa.validation import Violation, environment_violations, listing, widened
+
+
+def environment_for(
+    graph: Graph, own: Environment | None, hardware: Environment
+) -> tuple[Environment, str | None]:
+    """The model's own environment, else the hardware's plus what it needs; and a note on that."""
+    if own is not None:
+        return own, None
+    chosen = widened(hardware, _violations(graph, hardware))
+    added = [name for name in chosen.profiles + chosen.extensions if name not in hardware]
+    added += [f"level {chosen.level}"] * (chosen.level != hardware.level)
+    if not added:
+        return chosen, None
+    return chosen, (
+        f"the model names no TOSA environment, so it gets the hardware's plus {', '.join(added)}; "
+        "what needs more than the hardware has runs on the host"
+    )
+
+
+def validate_graph(graph: Graph, environment: Environment) -> None:
+    """Raises a `CheckError` that lists every violation."""
+    if violations := list(_violations(graph, environment)):
+        raise CheckError(f"the model is not valid under {environment}:{listing(violations)}")
+
+
+def beyond_hardware(node: Node, graph: Graph, hardware: Environment) -> str | None:
+    """Why hardware of this environment cannot take the node, and the setting that would help."""
+    violations = list(_node_violations(node, graph, hardware))
+    if not violations:
+        return None
+    wider = widened(hardware, violations)
+    settings = [f"--set {name}={'+'.join(names)}" for name, names in wider.changes_from(hardware)]
+    remedy = f"; {' '.join(settings)} would give the hardware that" if settings else ""
+    return " and ".join(violation.rule for violation in violations) + remedy
+
+
+def _violations(graph: Graph, environment: Environment) -> Iterator[Violation]:
+    for node in graph.nodes:
+        yield from _node_violations(node, graph, environment)
+
+
+def _node_violations(node: Node, graph: Graph, environment: Environment) -> Iterator[Violation]:
+    if node.op in SIGNATURES:
+        yield from environment_violations(_call(node, graph), environment, node.layer.name)
+
+
+def _call(node: Node, graph: Graph) -> Call:
+    def value(tensor: str) -> Value:
+        type = graph.types[tensor]
+        return Value(
+            tensor, Type(type.dtype.replace("u", "i"), type.shape), tensor in graph.constants
+        )
+
+    names = list(OPERATORS[node.op].operands)
+    if names[0].startswith("*"):
+        names = [f"inputs[{index}]" for index in range(len(node.inputs))]
+    operands = dict(zip(names, map(value, node.inputs), strict=True))
+    attrs = dict(node.attrs)
+    if node.op == "rescale":
+        attrs["rounding_mode"] = "DOUBLE_ROUND" if attrs["rounding"] == "double" else "SINGLE_ROUND"
+    return Call(node.op, operands, (value(node.output),), attrs)
