@@ -17,7 +17,18 @@ from systolab.compiler.tensor import Array, Constant, DType
 T = TypeVar("T")
 
 FILTERS = ("conv", "pointwise", "grouped", "depthwise", "multiplier", "dense")
-OTHERS = ("add", "max_pool", "avg_pool", "mean", "pad", "slice", "concat", "table", "requantize")
+OTHERS = (
+    "add",
+    "max_pool",
+    "avg_pool",
+    "mean",
+    "pad",
+    "slice",
+    "concat",
+    "table",
+    "requantize",
+    "matmul",
+)
 
 
 def random_network(
@@ -26,7 +37,9 @@ def random_network(
     """A network that uses what `target` has, and an input for it. Its first layer is a filter."""
     maker = _Maker(target, np.random.default_rng(seed))
     first = [kind for kind in kinds if kind in FILTERS] or kinds
-    usable = [kind for kind in kinds if maker.dtype is DType.I8 or kind not in ("add", "table")]
+    usable = [
+        kind for kind in kinds if maker.dtype is DType.I8 or kind not in ("add", "table", "matmul")
+    ]
     for index in range(layers):
         kind = maker.pick(usable if index else first)
         maker.builder.layer(f"{kind}{index}", kind)
@@ -135,6 +148,19 @@ class _Maker:
         weights = self.weights((channels, batch * height * width * depth // rows), channels)
         return quantized.dense(self.builder, x, weights, self.output(), (1, 1, rows, channels))
 
+    def matmul(self, x: Quantized) -> Quantized:
+        batch, height, width, depth = self.shape(x)
+        channels = self.channels()
+        left = quantized.reshape(self.builder, x, (batch * height, width, depth))
+        right = self.pointwise(x, channels * depth if width * depth * channels < 2000 else depth)
+        size = self.builder.types[right.name].size // (batch * height * depth)
+        right = quantized.reshape(self.builder, right, (batch * height, depth, size))
+        output = self.output()
+        output = replace(output, scale=output.scale * math.sqrt(depth))
+        product = quantized.matmul(self.builder, left, right, output)
+        product = replace(product, scale=product.scale / math.sqrt(depth))
+        return quantized.reshape(self.builder, product, (batch, height, width, size))
+
     def add(self, x: Quantized) -> Quantized:
         other = self.pick([it for it in self.tensors if self.shape(it) == self.shape(x)])
         if self.chance(0.6):
@@ -144,7 +170,8 @@ class _Maker:
 
     def pool(self, op: str, x: Quantized) -> Quantized:
         kernel = [self.upto(min(extent, 4)) for extent in self.shape(x)[1:3]]
-        pad = [self.upto(taps - 1, 0) * (op == "max_pool2d") for taps in kernel for _ in range(2)]
+        padded = self.chance(0.5)
+        pad = [self.upto(taps - 1, 0) * padded for taps in kernel for _ in range(2)]
         stride = self.upto(2), self.upto(2)
         return replace(x, name=self.builder.add(op, x.name, kernel=kernel, stride=stride, pad=pad))
 

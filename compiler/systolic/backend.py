@@ -13,10 +13,12 @@ from systolab.compiler.systolic.kernels.matchers import (
 from systolab.compiler.systolic.kernels.selection import refuse_unmatched
 from systolab.compiler.systolic.patterns import add_patterns
 from systolab.compiler.systolic.planning.concatenation import concatenate_in_place
+from systolab.compiler.systolic.planning.edges import split_edges
 from systolab.compiler.systolic.planning.fusion import fuse
 from systolab.compiler.systolic.planning.residency import keep_on_chip
 from systolab.compiler.systolic.planning.storage import flatten_storage
 from systolab.compiler.systolic.planning.tiling import tile
+from systolab.compiler.systolic.strategies import repeat_channels
 
 OPTIMISATIONS = {
     "inlining": "fold pads, rescales, clamps, adds and tables into the layer beside them",
@@ -37,6 +39,7 @@ MICRO_KERNELS = (
 PASSES = (
     (Phase.TIR_PHASE_0, concatenate_in_place),
     (Phase.TIR_PHASE_0, fuse),
+    (Phase.TIR_PHASE_0, split_edges),
     (Phase.TIR_PHASE_0, refuse_unmatched),
     (Phase.TIR_PHASE_0, keep_on_chip),
     (Phase.TIR_PHASE_0, tile),
@@ -50,6 +53,7 @@ def systolic_backend() -> Backend:
     """A new backend object each time, which a user may extend."""
     backend = Backend("systolic", priority=0, place="accelerator")
     add_patterns(backend)
+    backend.add_strategy("depthwise_conv2d", repeat_channels)
     for name, sentence in OPTIMISATIONS.items():
         backend.add_optimisation(name, sentence)
     for kernel in MICRO_KERNELS:

@@ -30,6 +30,12 @@ def int8_only(match: Match, target: Target) -> bool:
     return _types(match) == {DType.I8}
 
 
+@requires("both factors are int8, and its output is int8 or int32")
+def int8_factors(match: Match, target: Target) -> bool:
+    factors = {match.type(name).dtype for name in match.nodes[0].inputs}
+    return factors == {DType.I8} and _types(match) <= {DType.I8, DType.I32}
+
+
 @requires("int16 values come with the int16 extension (add it to --set extensions)")
 def int16_built(match: Match, target: Target) -> bool:
     return DType.I16 not in _types(match) or "int16" in target.extensions
@@ -47,11 +53,6 @@ def doubleround_built(match: Match, target: Target) -> bool:
     return "double" not in roundings or "doubleround" in target.extensions
 
 
-@requires("it has no padding, so that all windows share one divisor")
-def unpadded(match: Match, target: Target) -> bool:
-    return not any(match.nodes[0].attrs["pad"])
-
-
 @requires("it keeps the last axis")
 def keeps_channels(match: Match, target: Target) -> bool:
     last = len(match.type(match.nodes[0].output).shape) - 1
@@ -66,6 +67,9 @@ def add_patterns(backend: Backend) -> None:
     for name in ("conv2d", "depthwise_conv2d"):
         rules = constant_weights, signed_activations, int16_built, int4_built, doubleround_built
         backend.add_pattern(name, _requantized(op(name)) | op(name), *rules)
+    backend.add_pattern(
+        "matmul", _requantized(op("matmul")) | op("matmul"), int8_factors, doubleround_built
+    )
     widened = op("rescale", dtype=DType.I32)
     operand = widened.then("rescale", DType.I32) | widened
     backend.add_pattern(
@@ -75,9 +79,7 @@ def add_patterns(backend: Backend) -> None:
     backend.add_pattern(
         "mean", _requantized(total), narrow, keeps_channels, int16_built, doubleround_built
     )
-    backend.add_pattern(
-        "avg_pool2d", op("avg_pool2d").optional("clamp"), narrow, unpadded, int16_built
-    )
+    backend.add_pattern("avg_pool2d", op("avg_pool2d").optional("clamp"), narrow, int16_built)
     backend.add_pattern("max_pool2d", op("max_pool2d").optional("clamp"), narrow, int16_built)
     backend.add_pattern("table", op("table"), int8_only, light=True)
     backend.add_pattern(

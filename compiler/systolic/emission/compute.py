@@ -97,16 +97,47 @@ def lower_conv(tile: Tile) -> None:
     part = tuple([tile.ranges[axis] for axis in operation.weight_axes])
     lines = weight_lines(run, operation.packed, stream.target.rows)
     size = fields["channels"] * fields["taps_y"] * fields["taps_x"] * lines
-    pack = partial(tile.packer.conv, part, run)
-    weights = stream.fetch(Space.WEIGHTS, (tile.packer, part, run), size, pack)
-    stream.emit(
-        "conv",
-        **fields,
-        run=run,
-        weights=weights,
-        weight_zp=operation.weight_zp,
-        packed=int(operation.packed),
-    )
+    if operation.matrix:
+        weights = _load_matrix(tile, operation.matrix, run, fields["channels"])
+    else:
+        pack = partial(tile.packer.conv, part, run)
+        weights = stream.fetch(Space.WEIGHTS, (tile.packer, part, run), size, pack)
+    fields |= {"run": run, "weights": weights, "weight_zp": operation.weight_zp}
+    stream.emit("conv", **fields, packed=int(operation.packed))
+    # No bias can hold zero point × unknown weights: take it off with windows of padding alone.
+    owed = -operation.input_zp if operation.matrix else 0
+    while owed:
+        fields |= {"limit_y": 0, "pad": min(owed, 127), "accumulate": 1}
+        stream.emit("conv", **fields)
+        owed -= fields["pad"]
+
+
+def _load_matrix(tile: Tile, matrix: Access, run: int, channels: int) -> int:
+    """Gathers a tile of a matrix into the weight buffer, each fold's last line first."""
+    stream, rows, cols = tile.stream, tile.stream.target.rows, tile.stream.target.cols
+    assert matrix.address is not None
+    offsets = zip(matrix.first(tile.ranges), matrix.strides, strict=True)
+    corner = matrix.address + matrix.offset + sum(index * stride for index, stride in offsets)
+    first, missing = stream.rings[Space.WEIGHTS].hold((tile.packer, corner), run * channels)
+    line, (whole, rest) = matrix.stride_of(tile.operation.depth, matrix.strides), divmod(run, rows)
+    for column in range(0, channels * missing, cols):
+        width = min(cols, channels - column)
+        for start, folds, lines in ((0, whole, rows), (whole * rows, 1, rest)):
+            if folds and lines:
+                stream.emit(
+                    "load",
+                    space=int(Space.WEIGHTS),
+                    external=corner + column + (start + lines - 1) * line,
+                    local=first + column * run + start * width,
+                    length=width,
+                    lines=lines,
+                    planes=folds,
+                    external_line=-line,
+                    external_plane=rows * line,
+                    local_line=width,
+                    local_plane=rows * width,
+                )
+    return first
 
 
 def lower_depthwise(tile: Tile) -> None:

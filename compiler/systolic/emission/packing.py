@@ -83,7 +83,9 @@ class Packer:
         operation = self._operation
         taps = int(np.prod([operation.extents[axis] for axis in operation.reduction_axes]))
         gain: Array | int = taps
-        if operation.weights is not None and operation.input_zp:
+        if operation.matrix:
+            gain = 0
+        elif operation.weights is not None and operation.input_zp:
             sums = self._weights.sum(axis=(2, 3, 4), dtype=np.int64).ravel()
             gain = sums - taps * operation.weight_zp
         return np.asarray(operation.epilogue.bias() - operation.input_zp * gain)

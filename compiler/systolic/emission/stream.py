@@ -20,7 +20,7 @@ class Stream:
         self.calls: list[Call] = []
         self.layer = 0
         self.constants = ConstantImage(constants_address, target.bus_bytes)
-        self._rings = {
+        self.rings = {
             Space.WEIGHTS: Ring(target.weight_kib * KIB),
             Space.PARAMETERS: Ring(target.parameter_kib * KIB),
         }
@@ -32,7 +32,7 @@ class Stream:
 
     def fetch(self, space: Space, key: Hashable, size: int, pack: Callable[[], Array]) -> int:
         """The on-chip address of a constant."""
-        local, missing = self._rings[space].hold(key, size)
+        local, missing = self.rings[space].hold(key, size)
         if missing:
             external = self.constants.place(key, size, pack)
             self.emit("load", space=int(space), external=external, local=local, length=size)
@@ -83,7 +83,7 @@ class Operand:
         self, stream: Stream, function: Function, access: Access, staging: Staging | None
     ) -> None:
         buffer = function.buffers[access.base]
-        base, constant = buffer.address, buffer.constant
+        base, constant = access.address, buffer.constant
         if constant is not None:
             base = stream.constants.place(access.base, buffer.type.nbytes, lambda: constant.array)
         assert base is not None

@@ -24,6 +24,7 @@ class Access:
     buffer: str = field(compare=False)
     base: str = field(compare=False)  # the buffer that owns the storage
     offset: int = field(compare=False)  # bytes into it
+    address: int | None = field(compare=False)  # of the storage, once it has one
     indices: tuple[Affine, ...]
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in bytes
@@ -40,6 +41,7 @@ class Access:
             buffer,
             view.base,
             view.offset * size,
+            function.buffers[view.base].address,
             tuple(_rising(index, extents) for index in indices) or (Affine(),),
             type_.shape or (1,),
             tuple(stride * size for stride in view.strides) or (size,),

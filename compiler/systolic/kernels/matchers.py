@@ -7,9 +7,9 @@ from systolab.compiler.kit import Acc, Apply, Block, DType, Expr, Function, Read
 from systolab.compiler.systolic.kernels.access import NO_AXIS, Access, ConstantRead, MismatchError
 from systolab.compiler.systolic.kernels.epilogue import UNFIT, EpilogueMatcher
 from systolab.compiler.systolic.kernels.operation import Kind, Operation
-from systolab.compiler.systolic.kernels.requantization import peel_offset
+from systolab.compiler.systolic.kernels.requantization import is_constant, peel_offset
 from systolab.compiler.systolic.kernels.simplify import simplify, within
-from systolab.compiler.systolic.kernels.window import match_geometry, output_channels
+from systolab.compiler.systolic.kernels.window import Geometry, match_geometry, output_channels
 
 Matcher = Callable[[Block, Function, Target], Operation | Refusal]
 
@@ -27,7 +27,7 @@ def _refusing(match: Callable[[Block, Function, Target], Operation]) -> Matcher:
 
 @_refusing
 def match_matmul(block: Block, function: Function, target: Target) -> Operation:
-    """A sum of activations times constant weights: any convolution or dense layer."""
+    """A sum of activations times weights: any convolution, dense layer or matrix product."""
     return _match(Kind.CONV, block, function, target, *_factors(block, function))
 
 
@@ -98,7 +98,12 @@ def _match(
 
     source = Access.of(function, read.buffer, read.indices, extents)
     _check_type(source.dtype, target, wide=kind is Kind.POOL)
-    geometry = match_geometry(source, output, extents, set(reduced), mixes=kind is Kind.CONV)
+    weight_read, weight_zp = _operand(weight) if weight is not None else (None, 0)
+    matrix = None
+    if weight_read and not is_constant(weight_read, function):
+        matrix = Access.of(function, weight_read.buffer, weight_read.indices, extents)
+    fixed = matrix.axes if matrix else set()
+    geometry = match_geometry(source, output, extents, set(reduced), fixed, mixes=kind is Kind.CONV)
     padded = any(source.leaves(index, extents) for index in range(len(source.shape)))
     pad = int(read.fill or 0) if padded else 0
     if not within((pad, pad), source.dtype.limits) or not within((pad, pad), DType.I16.limits):
@@ -110,13 +115,16 @@ def _match(
     if epilogue.second is not None:
         second = Access.of(function, epilogue.second.buffer, epilogue.second.indices, extents)
         _check_second(second, source if not epilogue.adds else output, extents, epilogue.adds)
-    weights, weight_zp = None, 0
-    if weight is not None:
+    weights = None
+    if matrix:
+        _check_matrix(matrix, kind, geometry, extents)
+    elif weight_read:
         axes = geometry.group, geometry.channel, geometry.y.tap, geometry.x.tap, geometry.depth
-        weight_read, weight_zp = _operand(weight)
         weights = ConstantRead(function, weight_read, axes, extents)
-        if weights.dtype not in (DType.I8, DType.I4) or not -128 <= weight_zp <= 127:
+        if weights.dtype not in (DType.I8, DType.I4):
             raise MismatchError(f"its weights are {weights.dtype}, not i8 or i4")
+    if not -128 <= weight_zp <= 127 or (matrix and not -128 <= input_zp <= 127):
+        raise MismatchError("a zero point does not fit 8 bits")
     packable = kind is Kind.CONV and "int4" in target.extensions and not weight_zp
     return Operation(
         kind=kind,
@@ -127,6 +135,7 @@ def _match(
         **vars(geometry),
         epilogue=epilogue,
         packed=packable and weights is not None and weights.dtype is DType.I4,
+        matrix=matrix,
         pad=pad,
         maximum=maximum,
         input_zp=input_zp,
@@ -140,6 +149,20 @@ def _check_type(dtype: DType, target: Target, *, wide: bool) -> None:
         raise MismatchError(f"the accelerator has no {dtype} values there")
     if dtype in (DType.I16, DType.I48) and "int16" not in target.extensions:
         raise MismatchError(f"{dtype} values need the target's int16 extension")
+
+
+def _check_matrix(matrix: Access, kind: Kind, geometry: Geometry, extents: dict[str, int]) -> None:
+    """Weights that are no constant are loaded as they lie, a line of channels at a time."""
+    lines = {axis for index in matrix.indices[:-1] for axis, _ in index.terms}
+    if (
+        kind is not Kind.CONV
+        or matrix.dtype is not DType.I8
+        or {geometry.group, geometry.y.tap, geometry.x.tap} != {NO_AXIS}
+        or matrix.indices[-1].terms != ((geometry.channel, 1),) * (geometry.channel != NO_AXIS)
+        or not lines <= {geometry.depth, *geometry.outer}
+        or any(matrix.leaves(index, extents) for index in range(len(matrix.shape)))
+    ):
+        raise MismatchError("its weights are no constant, and no plain int8 matrix either")
 
 
 def _check_second(second: Access, like: Access, extents: dict[str, int], residual: bool) -> None:

@@ -46,6 +46,7 @@ class Operation:
     depth: str  # the reduction over input channels
     epilogue: Epilogue
     packed: bool = False
+    matrix: Access | None = None  # weights that are no constant; they come from external memory
     pad: int = field(default=0, compare=False)
     maximum: bool = field(default=False, compare=False)
     input_zp: int = field(default=0, compare=False)
@@ -71,9 +72,13 @@ class Operation:
         return {role: access for role, access in roles.items() if access is not None}
 
     @property
+    def accesses(self) -> list[Access]:
+        return [*self.operands.values(), *filter(None, [self.matrix])]
+
+    @property
     def biased(self) -> bool:
-        """The input's zero point is folded into the bias."""
-        return bool(self.input_zp) or self.epilogue.biased
+        """The input's zero point is folded into the bias, if the weights are known."""
+        return bool(self.input_zp and not self.matrix) or self.epilogue.biased
 
     def parameter_planes(self, target: Target) -> int:
         """Bytes of bias, multiplier and shift for one channel."""

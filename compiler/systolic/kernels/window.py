@@ -32,9 +32,18 @@ def output_channels(output: Access, extents: Mapping[str, int]) -> tuple[str, st
 
 
 def match_geometry(
-    source: Access, output: Access, extents: Mapping[str, int], reduced: set[str], *, mixes: bool
+    source: Access,
+    output: Access,
+    extents: Mapping[str, int],
+    reduced: set[str],
+    fixed: set[str],
+    *,
+    mixes: bool,
 ) -> Geometry:
-    """If it `mixes` channels, an output sums its group's; otherwise it takes only its own."""
+    """If it `mixes` channels, an output sums its group's; otherwise it takes only its own.
+
+    A tile has one point of each `fixed` pixel axis.
+    """
     group, channel = output_channels(output, extents)
     terms = dict(source.indices[-1].terms)
     depth = next((axis for axis in terms if axis in reduced), NO_AXIS)
@@ -67,7 +76,7 @@ def match_geometry(
         raise MismatchError("its window or padding has more than two directions")
     plain = [slide for slide in slides if slide not in windowed and slide.axis != NO_AXIS]
     # Rows and columns come before the batch, so that a tile is one stretch of memory.
-    chosen = [*windowed, *reversed(plain)][:directions]
+    chosen = [*windowed, *(it for it in reversed(plain) if it.axis not in fixed)][:directions]
     ordered = [slide for slide in slides if slide in chosen] + [Slide()] * padded_channels
     y, x = [Slide(), Slide(), *ordered][-2:]
     outer = tuple(slide.axis for slide in plain if slide not in chosen)

@@ -14,7 +14,7 @@ def lifetimes(operations: Sequence[Operation]) -> dict[str, range]:
     """For each buffer that owns storage, the statements from its first use to its last."""
     found: dict[str, range] = {}
     for index, operation in enumerate(operations):
-        for access in operation.operands.values():
+        for access in operation.accesses:
             start = found[access.base].start if access.base in found else index
             found[access.base] = range(start, index + 1)
     return found

@@ -22,8 +22,8 @@ from systolab.compiler.systolic.planning.shapes import Numbers, Tilings, ceil_di
 BURSTS_IN_FLIGHT = 8
 HANDOVER = 8  # cycles from an instruction's end to the useful work of one that waited for it
 POST_LATENCY = 16
-TRAFFIC_PRICE = 1 / 64  # of a bus cycle: among equally fast tilings, the frugal one wins
-INSTRUCTION_PRICE = 1.0
+TRAFFIC_PRICE = 1 / 48  # of a bus cycle: among equally fast tilings, the frugal one wins
+INSTRUCTION_PRICE = 2.0
 MAX_TAPS, MAX_COUNT = (1 << 8) - 1, (1 << 16) - 1
 
 

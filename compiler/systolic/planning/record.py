@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 
 from systolab.compiler.kit import KIB, Function, Nest, Target
 from systolab.compiler.systolic.binary import LayerPlan
-from systolab.compiler.systolic.kernels.operation import Operation
+from systolab.compiler.systolic.kernels.operation import Kind, Operation
 from systolab.compiler.systolic.kernels.selection import nests
 from systolab.compiler.systolic.planning.banks import lifetimes
 from systolab.compiler.systolic.planning.tiling import schedule_names
@@ -41,7 +41,7 @@ def _plan(
     pixels = math.prod(extents[it] for it in (*operation.outer, operation.y.axis, operation.x.axis))
     needed = {
         "scratchpad": resident + sum(function.buffers[it.buffer].type.nbytes for it in outside),
-        "weight": weights * (operation.weights is not None),
+        "weight": weights * (operation.kind is not Kind.POOL),
         "accumulator": pixels * -(-channels // target.cols) * target.cols * target.acc_bytes,
         "parameter": channels * operation.parameter_planes(target),
     }

@@ -23,6 +23,7 @@ def keep_on_chip(function: Function, context: Context) -> Function:
     target, operations = context.target, operations_of(function, context)
     banks, lives = bank_count(target), lifetimes(operations)
     edges = {base_of(function, name) for name in (*function.inputs, *function.outputs)}
+    edges |= {operation.matrix.base for operation in operations if operation.matrix}
     buffers = dict(function.buffers)
     inner = [name for name in lives if name not in edges and buffers[name].constant is None]
     taken = [0] * len(operations)

@@ -126,7 +126,7 @@ def _reduction_cuts(
         return np.minimum(extent, ceil_div(units, parts) * unit)
 
     cuts: list[tuple[Numbers | float, ...]] = [(taps_y, taps_x, depth)]
-    if operation.weights is not None:
+    if operation.kind is not Kind.POOL:
         for share in (1 / 2, 1 / 4, 1 / 16):
             lines = share * target.weight_kib * KIB // channels
             cuts.append((taps_y, taps_x, even(depth, lines // (taps_y * taps_x), fold)))

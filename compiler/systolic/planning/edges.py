@@ -1,0 +1,90 @@
+"""Cuts a block whose scale differs along its edges, as a padded average's does, into even parts."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from systolab.compiler.kit import (
+    Affine,
+    Apply,
+    Array,
+    Axis,
+    Block,
+    Const,
+    Context,
+    Expr,
+    Function,
+    Nest,
+    Read,
+    axes_in,
+    evaluate,
+    rewrite_block,
+    walk,
+)
+from systolab.compiler.systolic.kernels.requantization import is_constant
+from systolab.compiler.systolic.kernels.selection import nests
+
+MOST_PARTS = 256
+
+
+def split_edges(function: Function, context: Context) -> Function:
+    """The post-processing unit has a scale for each channel, but none for each pixel."""
+    body = [part for nest in nests(function) for part in _parts(function, nest)]
+    return replace(function, body=tuple(body))
+
+
+def _parts(function: Function, nest: Nest) -> Iterator[Nest]:
+    block = nest.block
+    pixels = {axis for index in block.indices[:-1] for axis, _ in index.terms}
+    scales = [
+        read
+        for part in walk(block.value)
+        if isinstance(part, Apply) and part.op.startswith("scale_")
+        for read in part.args[1:]
+        if isinstance(read, Read) and is_constant(read, function)
+        if axes_in(read) and axes_in(read) <= pixels
+    ]
+    if not scales:
+        yield nest
+        return
+    axes = [axis for axis in block.axes if any(axis.name in axes_in(read) for read in scales)]
+    grid = np.indices([axis.extent for axis in axes])
+    points: dict[Expr, Array] = {
+        Affine(((axis.name, 1),)): values for axis, values in zip(axes, grid, strict=True)
+    }
+    values = [np.broadcast_to(evaluate(read, function, points), grid.shape[1:]) for read in scales]
+    runs = []
+    for dimension, axis in enumerate(axes):
+        lines = np.moveaxis(np.stack(values, -1), dimension, 0).reshape(axis.extent, -1)
+        changes = np.flatnonzero((lines[1:] != lines[:-1]).any(axis=1)) + 1
+        runs.append(list(itertools.pairwise([0, *changes.tolist(), axis.extent])))
+    if math.prod(map(len, runs)) > MOST_PARTS:
+        yield nest
+        return
+    for number, box in enumerate(itertools.product(*runs)):
+        corner = tuple(start for start, _ in box)
+        numbers: dict[Expr, Expr] = {
+            read: Const(int(it[corner])) for read, it in zip(scales, values, strict=True)
+        }
+        spans = {axis.name: span for axis, span in zip(axes, box, strict=True)}
+        yield Nest(_cut(replace(block, name=f"{block.name}.{number}"), spans, numbers))
+
+
+def _cut(block: Block, spans: dict[str, tuple[int, int]], numbers: dict[Expr, Expr]) -> Block:
+    """The block over part of some of its axes, where those reads give those numbers."""
+
+    def move(index: Affine) -> Affine:
+        by = sum(step * spans[axis][0] for axis, step in index.terms if axis in spans)
+        return Affine(index.terms, index.offset + by)
+
+    axes = [
+        Axis(axis.name, spans[axis.name][1] - spans[axis.name][0]) if axis.name in spans else axis
+        for axis in block.axes
+    ]
+    block = rewrite_block(block, lambda it: numbers.get(it, it))
+    block = rewrite_block(block, lambda it: move(it) if isinstance(it, Affine) else it)
+    indices = tuple(map(move, block.indices))
+    return replace(block, axes=tuple(axes), indices=indices)
