@@ -102,6 +102,9 @@ class Constant:
     def reshaped(self, shape: Sequence[int]) -> "Constant":
         return Constant(TensorType(tuple(shape), self.type.dtype), lambda: self.array)
 
+    def widened(self, dtype: DType) -> "Constant":
+        return Constant(TensorType(self.type.shape, dtype), lambda: self.array)
+
     def transposed(self, perms: Sequence[int]) -> "Constant":
         shape = tuple(self.type.shape[axis] for axis in perms)
         return Constant(TensorType(shape, self.type.dtype), lambda: self.array.transpose(perms))

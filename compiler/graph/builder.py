@@ -29,7 +29,7 @@ class GraphBuilder:
         self.name = name
         self.types: dict[str, TensorType] = {}
         self.constants: dict[str, Constant] = {}
-        self._inputs: list[str] = []
+        self.inputs: list[str] = []
         self._nodes: list[Node] = []
         self._layer: Layer | None = None
         self._layer_names: set[str] = set()
@@ -37,7 +37,7 @@ class GraphBuilder:
 
     def input(self, name: str, shape: Sequence[int], dtype: DType = DType.I8) -> str:
         name = self._define(name, TensorType(tuple(map(int, shape)), dtype))
-        self._inputs.append(name)
+        self.inputs.append(name)
         return name
 
     def constant(
@@ -86,7 +86,7 @@ class GraphBuilder:
         unread = set(self.constants).difference(outputs, *(node.inputs for node in self._nodes))
         graph = Graph(
             self.name,
-            tuple(self._inputs),
+            tuple(self.inputs),
             outputs,
             tuple(self._nodes),
             {name: type for name, type in self.types.items() if name not in unread},

@@ -33,13 +33,15 @@ _ADD_LEFT_SHIFT = {DType.I8: 20, DType.I16: 15}
 class Weights:
     """i8 or i4 weights, with one scale or one for each output channel.
 
-    The bias is in units of input scale × weight scale.
+    The bias is in units of input scale × weight scale. With i16 input, sums are rescaled as 48-bit
+    values, unless `narrow_sums` says that they fit in 32.
     """
 
     values: Constant
     scales: ArrayLike
     zero_point: int = 0
     bias: Constant | None = None
+    narrow_sums: bool = False
 
 
 def same_padding(
@@ -90,7 +92,9 @@ def dense(
     units, depth = weights.values.type.shape
     rows = builder.types[x.name].size // depth
     weights = replace(weights, values=weights.values.reshaped((units, 1, 1, depth)))
-    x = conv2d(builder, reshape(builder, x, (rows, 1, 1, depth)), weights, _unnamed(output))
+    x = conv2d(
+        builder, reshape(builder, x, (rows, 1, 1, depth)), weights, replace(output, name=None)
+    )
     return reshape(builder, x, (rows, units) if shape is None else shape, name=output.name)
 
 
@@ -115,6 +119,8 @@ def _filter(
         weight_zp=weights.zero_point,
         **window,
     )
+    if wide and weights.narrow_sums:
+        sums = rescale(builder, sums, FixedPoint.of(1.0).narrowed(), DType.I32)
     return narrow(builder, sums, FixedPoint.of(output.ratio(x.scale, weights.scales)), output)
 
 
@@ -180,7 +186,7 @@ def mean(
     if keep_axes:
         return narrow(builder, total, factor, output)
     kept = [extent for axis, extent in enumerate(shape) if axis not in axes]
-    x = narrow(builder, total, factor, _unnamed(output))
+    x = narrow(builder, total, factor, replace(output, name=None))
     return reshape(builder, x, kept, name=output.name)
 
 
@@ -243,7 +249,3 @@ def softmax(builder: GraphBuilder, x: Quantized, output: Output, beta: float = 1
 def _in_scale(builder: GraphBuilder, x: Quantized, output: Output) -> bool:
     own = x.scale, x.zero_point, builder.types[x.name].dtype
     return own == (output.scale, output.zero_point, output.dtype)
-
-
-def _unnamed(output: Output) -> Output:
-    return replace(output, name=None)

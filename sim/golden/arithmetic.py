@@ -8,7 +8,7 @@ from systolab.compiler.errors import InputError
 from systolab.compiler.tensor import Array, DType
 
 Semantics = Callable[..., Array]
-"""Takes the result's type, the operands, and the attributes by name. The caller wraps the result."""
+"""Takes the result's type, the operands and the attributes by name; the caller wraps the result."""
 
 
 def require(holds: Array | np.bool_, rule: str) -> None:

@@ -32,7 +32,7 @@ def table(_: TensorType, x: Array, entries: Array) -> Array:
         return np.asarray(entries[wide(x) + 128])
     index, fraction = (wide(x) + 32768) >> 7, wide(x) & 127
     base, following = wide(entries[index]), wide(entries[index + 1])
-    return (base << 7) + (following - base) * fraction
+    return wide((base << 7) + (following - base) * fraction)
 
 
 def negate(result: TensorType, x: Array, input_zp: int, output_zp: int) -> Array:
@@ -40,7 +40,7 @@ def negate(result: TensorType, x: Array, input_zp: int, output_zp: int) -> Array
 
 
 def mul(_: TensorType, a: Array, b: Array, shift: int) -> Array:
-    return (wide(a) * wide(b) + (1 << shift >> 1)) >> shift
+    return wide(wide(a) * b + (1 << shift >> 1)) >> shift
 
 
 def intdiv(_: TensorType, a: Array, b: Array) -> Array:
@@ -50,7 +50,7 @@ def intdiv(_: TensorType, a: Array, b: Array) -> Array:
 
 def arithmetic_right_shift(result: TensorType, a: Array, b: Array, round: int) -> Array:
     places = _places(b, result.dtype)
-    return (wide(a) + round * (1 << places >> 1)) >> places
+    return wide(a + round * (1 << places >> 1)) >> places
 
 
 def logical_left_shift(result: TensorType, a: Array, b: Array) -> Array:
@@ -81,7 +81,7 @@ def quantize(result: TensorType, x: Array, scale: float, zero_point: int, roundi
 
 
 def dequantize(_: TensorType, x: Array, scale: float, zero_point: int) -> Array:
-    return (wide(x) - zero_point) * np.float64(scale)
+    return np.asarray((wide(x) - zero_point) * np.float64(scale))
 
 
 def _whole(x: Array, dtype: DType) -> Array:

@@ -56,7 +56,7 @@ def convolution(
     parts = np.split(x, groups, -1), np.split(weight, groups), np.split(sums, groups, -1)
     for tap, read, write in taps(x.shape, result.shape, weight.shape[1:-1], **window):
         for channels, filters, total in zip(*parts, strict=True):
-            total[write] += _mix(channels[read], filters[:, *tap])
+            total[write] += _mix(channels[read], np.moveaxis(filters, 0, -1)[tap])
     return sums
 
 
@@ -92,7 +92,7 @@ def transpose_conv2d(
     sums = _biases(result, bias)
     pad = tuple(-side for side in out_pad)
     for tap, write, read in taps(result.shape, x.shape, weight.shape[1:3], stride, pad):
-        sums[write] += _mix(x[read], weight[:, *tap])
+        sums[write] += _mix(x[read], np.moveaxis(weight, 0, -1)[tap])
     return sums
 
 
@@ -128,8 +128,8 @@ def _biases(result: TensorType, bias: Array) -> Array:
 
 
 def _mix(pixels: Array, filters: Array) -> Array:
-    """Pixels [..., C] times one tap's filters [K, C]."""
-    return dot(pixels.reshape(-1, pixels.shape[-1]), filters.T).reshape(*pixels.shape[:-1], -1)
+    """Pixels [..., C] times one tap's filters [C, K]."""
+    return dot(pixels.reshape(-1, pixels.shape[-1]), filters).reshape(*pixels.shape[:-1], -1)
 
 
 def _magnitude(values: Array) -> int:

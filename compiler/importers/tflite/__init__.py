@@ -1,0 +1,35 @@
+"""Imports a TFLite model. Integer models give tflite-micro's results, bit for bit."""
+
+import numpy as np
+
+from systolab.compiler.errors import InputError
+from systolab.compiler.graph.batching import with_batch
+from systolab.compiler.importers.model import Model, check_shape
+from systolab.compiler.importers.tflite.reader import read_subgraph
+from systolab.compiler.importers.tflite.survey import for_estimates, without_dead_operators
+from systolab.compiler.importers.tflite.translation import translate
+
+
+def import_tflite(data: bytes, name: str, *, batch: int | None = None) -> Model:
+    """`batch` replaces the first extent of every input."""
+    subgraph = read_subgraph(data)
+    if "COMPRESSION_METADATA" in subgraph.metadata:
+        raise InputError("its weights are compressed for tflite-micro; use the uncompressed model")
+    subgraph, estimate_only = for_estimates(without_dead_operators(subgraph))
+    with np.errstate(all="ignore"):  # absurd scales overflow, and are then refused
+        graph = translate(subgraph, name)
+    if batch is not None:
+        graph = with_batch(graph, batch)
+    for type in graph.types.values():
+        check_shape(type.shape, type.dtype.numpy.itemsize)
+    inputs = [subgraph.tensors[index] for index in subgraph.inputs]
+    notes = [
+        f"the file leaves the size of {tensor.name!r} open; it is taken as {list(tensor.shape)}"
+        for tensor in inputs
+        if set(tensor.dynamic) - {0}
+    ]
+    if batch is None and 0 in inputs[0].dynamic:
+        notes.append(f"the batch size is open; {inputs[0].shape[0]} is used (--batch sets it)")
+    if estimate_only:
+        notes.append("only the model's shapes are used: it is estimated as an int8 network")
+    return Model(graph, name, tuple(notes), estimate_only)

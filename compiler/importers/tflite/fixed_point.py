@@ -1,0 +1,62 @@
+"""The fixed-point functions that tflite-micro's activations use. Qm has m integer bits of 32."""
+
+import math
+
+import numpy as np
+
+from systolab.compiler.graph.scaling import FixedPoint
+from systolab.compiler.tensor import Array
+
+_ONE = 2**31 - 1  # in Q0
+
+
+def high_half(a: Array, b: Array | int, bits: int = 31) -> Array:
+    """a × b / 2^bits; ties go up."""
+    return np.asarray((np.multiply(a, b) + (1 << bits - 1)) >> bits)
+
+
+def divide(x: Array, bits: int) -> Array:
+    """x / 2^bits; ties go away from zero."""
+    return np.asarray(np.sign(x) * ((np.abs(x) + (1 << bits >> 1)) >> bits))
+
+
+def multiply(x: Array, factor: FixedPoint) -> Array:
+    """With double rounding."""
+    shift = factor.shift.item()
+    return divide(high_half(x, factor.multiplier.item(), min(shift, 31)), max(shift - 31, 0))
+
+
+def logistic(x: Array) -> Array:
+    """From Q4 to Q0."""
+    upper = np.minimum(_two_over_one_plus(_exp(-np.abs(x), 4)) << 1, _ONE)
+    return np.select([x > 0, x < 0], [upper, _ONE - upper], 2**30)
+
+
+def tanh(x: Array) -> Array:
+    """From Q4 to Q0. Read as Q5, the same bits are 2x."""
+    upper = (_two_over_one_plus(_exp(-np.abs(x), 5)) - 2**29) << 2
+    return np.asarray(np.sign(x) * np.minimum(upper, _ONE))
+
+
+def _exp(x: Array, integer_bits: int) -> Array:
+    """e^x in Q0, for x < 0: whole quarters by their bits, and the rest by Taylor's series."""
+    quarters, rest = np.divmod(x, 1 << 29 - integer_bits)
+    offset = (rest << integer_bits) - 2**28  # from -1/8
+    powers = [offset, high_half(offset, offset)]
+    powers += high_half(powers[1], offset), high_half(powers[1], powers[1])
+    tail = high_half(divide(powers[3], 2) + powers[2], round(2**31 / 3))
+    at_eighth = round(math.exp(-0.125) * 2**31)
+    value = at_eighth + high_half(offset + divide(tail + powers[1], 1), at_eighth)
+    for bit in range(integer_bits + 2):
+        decayed = high_half(value, round(math.exp(-(2 ** (bit - 2))) * 2**31))
+        value = np.where(~quarters >> bit & 1, decayed, value)
+    return value
+
+
+def _two_over_one_plus(x: Array) -> Array:
+    """From Q0 to Q2, by Newton's method."""
+    mean = (x + 2**31) >> 1
+    value = round(48 / 17 * 2**29) + high_half(mean, round(-32 / 17 * 2**29))
+    for _ in range(3):
+        value = value + 4 * high_half(value, 2**29 - high_half(mean, value))
+    return value
