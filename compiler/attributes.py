@@ -38,7 +38,7 @@ class Attribute:
             value = {"true": True, "false": False}.get(given.strip().lower())
         elif isinstance(given, str) or (type(given), kind) == (int, float):
             with contextlib.suppress(ValueError):
-                value = kind(given)  # type: ignore[arg-type]
+                value = kind(str(given))
         if isinstance(value, Value) and type(value) is kind:
             if isinstance(value, str) or not self.limits:
                 return value

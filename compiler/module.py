@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any
 
 from systolab.compiler.graph.ir import Graph
@@ -10,6 +11,15 @@ from systolab.compiler.target import Target
 
 HOST = "host"  # the backend of last resort
 SYSTOLIC = "systolic"  # the backend that an attribute's bare name means
+
+
+class Progress(StrEnum):
+    """How far a module has come."""
+
+    GRAPH = "a graph with no regions"
+    MATCHED = "regions that are not outlined"
+    OUTLINED = "outlined regions with no loops"
+    LOOPS = "regions with loops"
 
 
 @dataclass(frozen=True)
@@ -41,3 +51,11 @@ class Module:
     regions: tuple[Region, ...] = ()  # in the order in which they run
     reasons: Mapping[str, str] = field(default_factory=dict)  # why the host has a node, by result
     notes: tuple[str, ...] = ()  # for the user
+
+    @property
+    def progress(self) -> Progress:
+        if not self.regions:
+            return Progress.GRAPH
+        if all(region.function for region in self.regions):
+            return Progress.LOOPS
+        return Progress.OUTLINED if all(it.graph for it in self.regions) else Progress.MATCHED

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from systolab.compiler.backend import Backend
 from systolab.compiler.context import Context
+from systolab.compiler.errors import Refusal
 from systolab.compiler.graph.ir import Graph, Node
 from systolab.compiler.hooks import blame
 from systolab.compiler.module import HOST, Composite, Module, Region
@@ -72,8 +73,9 @@ def _objection(pattern: Pattern, match: Match, context: Context, refused: Refuse
     for rule in pattern.rules:
         with blame(backend, f"the rule {rule.sentence!r}"):
             holds = rule.holds(match, context.target)
-        if not holds:
+        if isinstance(holds, Refusal) or not holds:
             sentence = rule.text(context.target, context.attributes)
+            sentence += f": {holds.reason}" if isinstance(holds, Refusal) else ""
             return f"{backend.subject} runs {pattern.name} only if {sentence}"
     return None
 

@@ -16,9 +16,11 @@ from systolab.compiler.loops.builder import BlockBuilder
 from systolab.compiler.loops.generate import generate_loops
 from systolab.compiler.loops.ir import Function, Nest
 from systolab.compiler.loops.verify import verify_function
-from systolab.compiler.module import HOST, Module, Region
+from systolab.compiler.module import HOST, Module, Progress, Region
 from systolab.compiler.partition import match_patterns
 from systolab.compiler.regions import merge_regions, outline_regions
+from systolab.compiler.tosa import environment
+from systolab.compiler.tosa.passes import environment_for, validate_graph
 
 MERGE = "merge"
 
@@ -28,6 +30,7 @@ class Stage(NamedTuple):
 
     name: str
     phase: Phase
+    takes: Progress
     run: Callable[[Module], Module]
 
 
@@ -61,20 +64,30 @@ class Compilation:
         return Context(self.backends[backend], module, self.disabled, self.schedule)
 
     def stages(self) -> Iterator[Stage]:
-        built_in = [
-            Stage("fold_constants", Phase.PRE_PARTITIONING, _fold),
-            Stage("match_patterns", Phase.POST_PARTITIONING_0, self._match),
-            Stage("merge_regions", Phase.POST_PARTITIONING_0, self._merge),
-            Stage("outline_regions", Phase.POST_PARTITIONING_1, outline_regions),
-            Stage("generate_loops", Phase.TIR_PHASE_0, self._generate),
-        ]
+        built_in: dict[Phase, dict[str, Callable[[Module], Module]]] = {
+            Phase.PRE_PARTITIONING: {
+                "attach_target": _attach_target,
+                "validate": _validate,
+                "fold_constants": _fold,
+            },
+            Phase.POST_PARTITIONING_0: {
+                "match_patterns": self._match,
+                "merge_regions": self._merge,
+            },
+            Phase.POST_PARTITIONING_1: {"outline_regions": outline_regions},
+            Phase.TIR_PHASE_0: {"generate_loops": self._generate},
+        }
+        progress = Progress.GRAPH
         for phase in Phase:
-            yield from (stage for stage in built_in if stage.phase is phase)
+            for name, work in built_in.get(phase, {}).items():
+                yield Stage(name, phase, progress, work)
+                progress = list(Progress)[phase]  # each of the first four phases takes it one on
             run = self._run_on_loops if phase.on_loops else self._run_on_graph
-            for name, backend in self.backends.items():
+            for backend in self.backends.values():
                 for entry in backend.passes.values():
                     if entry.phase is phase:
-                        yield Stage(f"{name}.{entry.name}", phase, partial(run, backend, entry))
+                        name = f"{backend.name}.{entry.name}"
+                        yield Stage(name, phase, progress, partial(run, backend, entry))
 
     def _match(self, module: Module) -> Module:
         contexts = [self.context(name, module) for name in self.backends if name != HOST]
@@ -121,6 +134,19 @@ class Compilation:
         return replace(module, regions=tuple(regions))
 
 
+def _attach_target(module: Module) -> Module:
+    """A module with no TOSA environment gets the hardware's, plus what its graph needs."""
+    own = environment.attached(module.attributes)
+    chosen, note = environment_for(module.graph, own, module.target.environment)
+    notes = (*module.notes, note) if note else module.notes
+    return replace(module, attributes=environment.attach(module.attributes, chosen), notes=notes)
+
+
+def _validate(module: Module) -> Module:
+    validate_graph(module.graph, environment.look_up(module.attributes))
+    return module
+
+
 def _fold(module: Module) -> Module:
     return replace(module, graph=fold_constants(module.graph))
 
@@ -139,7 +165,7 @@ def _refused_layers(region: Region, result: object) -> dict[str, str]:
     """The reason for each layer of the refused blocks; nothing if that is not what `result` is."""
     assert region.function
     blocks = {it.block.name: it.block for it in region.function.body if isinstance(it, Nest)}
-    refusals = result if isinstance(result, list | tuple) else [result]
+    refusals: Sequence[Any] = result if isinstance(result, list | tuple) else [result]
     if not all(isinstance(it, Refusal) and it.subject in blocks for it in refusals):
         return {}
     return {layer.name: it.reason for it in refusals for layer in blocks[it.subject].layers}
@@ -165,10 +191,14 @@ def _check_cover(module: Module) -> None:
     graph = module.graph
     known = {*graph.inputs, *graph.constants}
     for region in module.regions:
+        if bool(region.graph) != bool(module.regions[0].graph):
+            raise InputError("only some of the regions are outlined")
         if region.graph:
             parts = [(region.graph.inputs, region.graph.outputs)]
         else:
             names = [name for composite in region.composites for name in composite.nodes]
+            if not names or not all(composite.nodes for composite in region.composites):
+                raise InputError(f"region {region.name} is empty, or one of its composites is")
             if gone := [name for name in names if name not in graph.producer]:
                 raise InputError(f"region {region.name} holds {gone[0]}, which no node makes")
             parts = [(graph.producer[name].inputs, (name,)) for name in names]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from systolab.compiler.errors import InputError
+from systolab.compiler.errors import InputError, Refusal
 from systolab.compiler.graph.ir import Graph, Node
 from systolab.compiler.graph.operators import OPERATORS
 from systolab.compiler.target import Target
@@ -134,18 +134,21 @@ class Match:
         return tensor in self.graph.constants
 
 
+Predicate = Callable[[Match, Target], bool | Refusal]  # a refusal is a "no" with more detail
+
+
 @dataclass(frozen=True)
 class Rule:
     """A limit. Its one sentence is the check, the reason for a refusal, and the manual."""
 
     sentence: str
-    holds: Callable[[Match, Target], bool]
+    holds: Predicate
 
     def text(self, target: Target, attributes: Mapping[str, Any]) -> str:
         return self.sentence.format(target=target, **attributes)
 
 
-def requires(sentence: str) -> Callable[[Callable[[Match, Target], bool]], Rule]:
+def requires(sentence: str) -> Callable[[Predicate], Rule]:
     """Makes a predicate a rule. The sentence may name `{target.rows}` or an `{attribute}`."""
     return lambda holds: Rule(sentence, holds)
 

@@ -10,12 +10,12 @@ from systolab.compiler.backend import Backend, Phase
 from systolab.compiler.errors import InputError
 from systolab.compiler.graph.ir import Graph
 from systolab.compiler.hooks import blame
-from systolab.compiler.module import SYSTOLIC, Module, Region
-from systolab.compiler.passes import Compilation, Stage, verify_module
+from systolab.compiler.module import HOST, SYSTOLIC, Module, Region
+from systolab.compiler.passes import Compilation, Stage, optimisations, verify_module
 from systolab.compiler.placement import placements
 from systolab.compiler.program import Placement, Program, Step
 from systolab.compiler.target import Target
-from systolab.compiler.tosa.environment import Environment
+from systolab.compiler.tosa.environment import Environment, attach
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def compile_graph(
     return Program(
         graph,
         target,
-        tuple(generate_step(compilation, module, region) for region in module.regions),
+        tuple(_generate_step(compilation, module, region) for region in module.regions),
         placements(graph, module, compilation.backends),
         {name: value for name, value in module.attributes.items() if name in _declared(backends)},
         tuple(sorted(compilation.disabled)),
@@ -60,10 +60,28 @@ def place_layers(
     return placements(graph, module, compilation.backends)
 
 
-def resolve_attributes(backends: Sequence[Backend], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every attribute's value: the given one, in its type, or else its default."""
+def compile_step(graph: Graph, backend: Backend, program: Program) -> Step:
+    """Lowers one step's graph again, with the options that its program was compiled with."""
+    backends = [] if backend.name == HOST else [backend]
+    disabled = frozenset(program.disabled).intersection(optimisations(backends))
+    compilation = Compilation(backends, disabled, program.schedule)
+    attributes = resolve_attributes(backends, {}, program.attributes)
+    region = Region(graph.name, backend.name, (), graph)
+    module = Module(graph, program.target, attributes, (region,))
+    for stage in compilation.stages():
+        if stage.phase.on_loops:
+            module = stage.run(module)
+        for (_, layer), reason in compilation.refused.items():
+            raise InputError(f"{backend.subject} no longer runs {layer} ({reason}); compile again")
+    return _generate_step(compilation, module, module.regions[0])
+
+
+def resolve_attributes(
+    backends: Sequence[Backend], given: Mapping[str, Any], saved: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Every attribute's value in its type: the given one, else a saved one, else its default."""
     declared = _declared(backends)
-    values = {name: attribute.default for name, attribute in declared.items()}
+    values = {name: it.parse((saved or {}).get(name, it.default)) for name, it in declared.items()}
     for name, value in given.items():
         full = name if "." in name else f"{SYSTOLIC}.{name}"
         if full not in declared:
@@ -83,6 +101,8 @@ def _lower(
     """Runs the phases up to `last`. After a refusal of blocks, partitioning starts again."""
     compilation = Compilation(backends, frozenset(options.disabled), options.schedule)
     attributes = resolve_attributes(backends, options.attributes)
+    if options.environment:
+        attributes = attach(attributes, options.environment)
     module = Module(graph, target, attributes)
     numbers = itertools.count()
 
@@ -117,7 +137,7 @@ def run_stage(stage: Stage, module: Module) -> Module:
     return result
 
 
-def generate_step(compilation: Compilation, module: Module, region: Region) -> Step:
+def _generate_step(compilation: Compilation, module: Module, region: Region) -> Step:
     """A lowered region's artefact and cycles."""
     context = compilation.context(region.backend, module)
     backend, cycles = context.backend, None

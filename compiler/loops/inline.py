@@ -58,7 +58,7 @@ def try_inline_contiguous_spatial(
     function: Function, *, accept: Accept | None = None, eliminate: Eliminate | None = None
 ) -> Inlining:
     """`try_inline` on each run of blocks without a reduction; the others stay, in order."""
-    body, refusals = _Body(function, accept, eliminate), []
+    body, refusals = _Body(function, accept, eliminate), list[Refusal]()
     blocks = [nest.block for nest in body.nests.values()]
     for spatial, run in itertools.groupby(blocks, lambda block: block.reduction is None):
         names = [block.name for block in run]

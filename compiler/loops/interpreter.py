@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -124,9 +125,9 @@ class _Piece:
         factors = [self.value(factor) for factor in _factors(reduction)]
         whole = np.broadcast_shapes((1,) * kept + self.shape[kept:], *(f.shape for f in factors))
         if len(factors) == 1:
-            over = tuple(range(kept, len(whole)))
-            return np.asarray(REDUCERS[reduction.op].reduce(np.broadcast_to(*factors, whole), over))
-        return _contract(*factors, whole, kept)
+            terms, over = np.broadcast_to(factors[0], whole), tuple(range(kept, len(whole)))
+            return np.asarray(REDUCERS[reduction.op].reduce(terms, over))
+        return _contract(factors[0], factors[1], whole, kept)
 
 
 def _factors(reduction: Reduction) -> Sequence[Expr]:
@@ -141,7 +142,7 @@ def _contract(a: Array, b: Array, whole: tuple[int, ...], kept: int) -> Array:
     """Sums of products, in floating point where that is exact, since only that uses BLAS."""
     kind = np.result_type(a, b)
     most = math.prod(float(np.abs(x).max()) for x in (a, b)) * math.prod(whole[kept:])
-    operands = []
+    operands: list[Any] = []
     for factor in (a, b):
         factor = np.broadcast_to(factor, factor.shape[:kept] + whole[kept:])
         labels = [axis for axis, size in enumerate(factor.shape) if size > 1]

@@ -20,36 +20,36 @@ class Scalar(NamedTuple):
 
 def wrap(value: Array, low: Array | int, high: Array | int) -> Array:
     """What is left of a value in a type of that range, which holds a power of two of values."""
-    return ((value - low) & (high - low)) + low
+    return np.asarray(np.bitwise_and(value - low, high - low) + low)
 
 
 def mul_high(a: Array, b: Array | int) -> Array:
     """The rounded product of two numbers with 31 fraction bits."""
-    return np.minimum((a * b + (1 << 30)) >> 31, (1 << 31) - 1)
+    return np.minimum(_scale_single(a, b, 31), (1 << 31) - 1)
 
 
 def shr_round(value: Array, shift: Array | int) -> Array:
     """A right shift that rounds half away from zero."""
-    return np.sign(value) * ((np.abs(value) + (np.int64(1) << shift >> 1)) >> shift)
+    return np.asarray(np.sign(value) * _scale_single(np.abs(value), 1, shift))
 
 
-def _scale_single(value: Array, multiplier: Array, shift: Array) -> Array:
-    return (value * multiplier + (np.int64(1) << shift >> 1)) >> shift
+def _scale_single(value: Array, multiplier: Array | int, shift: Array | int) -> Array:
+    return np.asarray(np.right_shift(value * multiplier + (np.int64(1) << shift >> 1), shift))
 
 
 def _scale_double(value: Array, multiplier: Array, shift: Array) -> Array:
     nudge = np.where(value < 0, -(1 << 30), 1 << 30) * (shift > 31)
-    return (value * multiplier + (np.int64(1) << shift >> 1) + nudge) >> shift
+    return _scale_single(value * multiplier + nudge, 1, shift)
 
 
 def _scale_even(value: Array, multiplier: Array, shift: Array) -> Array:
     product = value * multiplier
-    half = (np.int64(1) << shift >> 1) - 1 + (product >> shift & 1)
-    return (product + half * (shift > 0)) >> shift
+    down = (shift > 0) & (product >> shift & 1 == 0)
+    return _scale_single(product - down, 1, shift)
 
 
 def _quotient(a: Array, b: Array) -> Array:
-    return np.sign(a) * np.sign(b) * (np.abs(a) // np.abs(b))
+    return np.asarray(np.sign(a) * np.sign(b) * (np.abs(a) // np.abs(b)))
 
 
 def _leading_zeros(value: Array) -> Array:

@@ -75,6 +75,8 @@ def _check_block(function: Function, block: Block) -> None:
     count = len(block.axes) + (len(reduction.axes) if reduction else 0)
     _require(len(extents) == count, "two axes share a name")
     _require(min(extents.values(), default=1) > 0, "an axis is empty")
+    for name in extents:
+        _require(name.isidentifier() and name.isascii() and name != "acc", f"{name!r} is no axis")
     _require(bool(block.layers), "it has no layer")
     spatial = {axis.name: axis.extent for axis in block.axes}
     _check_expr(function, Read(block.output, block.indices), spatial, acc=False)

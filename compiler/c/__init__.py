@@ -1,0 +1,1 @@
+"""C from the loop IR: its source, generic micro-kernels, and building and running it."""

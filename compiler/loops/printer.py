@@ -1,0 +1,111 @@
+"""The loop IR as text, which `parser` reads back.
+
+    function %region(%x) -> (%y)
+      buffer %x : i8[8,4]
+      buffer %w : i8[2,4] = [1, 2, 3, 4, 5, 6, 7, 8]
+      buffer %y : i32[4,2] in "scratchpad" at 64
+      block %y layers [["dense", "conv2d"]] kernel "matmul"
+        for i step 2
+        axes i<4 k<2
+        acc = add over c<4 of mul(%x[2*i-1, c] else 0, %w[k, c])
+        %y[i, k] = add(acc, 5)
+      call "flush" {"lines": 2}
+    end
+
+Names, constants and values are spelled as in the graph IR's text.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import astuple
+
+from systolab.compiler.graph.text import INLINE_ELEMENTS
+from systolab.compiler.loops.ir import (
+    Affine,
+    Apply,
+    Axis,
+    Buffer,
+    Const,
+    Expr,
+    Function,
+    Nest,
+    Read,
+)
+from systolab.compiler.tensor import Constant
+
+
+def external_constants(function: Function) -> dict[str, Constant]:
+    """The constants that the text only names."""
+    return {
+        name: buffer.constant
+        for name, buffer in function.buffers.items()
+        if buffer.constant is not None and buffer.type.size > INLINE_ELEMENTS
+    }
+
+
+def format_function(function: Function) -> str:
+    inputs, outputs = (", ".join(map(_name, it)) for it in (function.inputs, function.outputs))
+    lines = [f"attribute {json.dumps(key)} {json.dumps(it)}" for key, it in function.attrs.items()]
+    lines += [_buffer(name, buffer) for name, buffer in function.buffers.items()]
+    for statement in function.body:
+        if isinstance(statement, Nest):
+            lines += _nest(statement)
+        else:
+            lines.append(f"call {json.dumps(statement.name)} {json.dumps(dict(statement.args))}")
+    head = f"function {_name(function.name)}({inputs}) -> ({outputs})"
+    return "\n  ".join([head, *lines]) + "\nend\n"
+
+
+def format_expr(expr: Expr) -> str:
+    match expr:
+        case Const(value):
+            return json.dumps(value)
+        case Affine(terms, offset):
+            parts = [{1: "+", -1: "-"}.get(step, f"{step:+}*") + axis for axis, step in terms]
+            return ("".join(parts) + f"{offset:+}" * bool(offset)).removeprefix("+") or "0"
+        case Read(buffer, indices, fill):
+            padding = "" if fill is None else f" else {json.dumps(fill)}"
+            return f"{_name(buffer)}[{', '.join(map(format_expr, indices))}]{padding}"
+        case Apply(op, args):
+            return f"{op}({', '.join(map(format_expr, args))})"
+    return "acc"
+
+
+def _name(name: str) -> str:
+    return "%" + (name if re.fullmatch(r"[\w./-]+", name) else json.dumps(name))
+
+
+def _buffer(name: str, buffer: Buffer) -> str:
+    text = f"buffer {_name(name)} : {buffer.type}"
+    if view := buffer.view:
+        text += f" view {_name(view.base)} from {view.offset} strides {list(view.strides)}"
+    if buffer.space != "external":
+        text += f" in {json.dumps(buffer.space)}"
+    if buffer.address is not None:
+        text += f" at {buffer.address}"
+    if buffer.constant is None:
+        return text
+    inline = buffer.type.size <= INLINE_ELEMENTS
+    return (
+        f"{text} = {json.dumps(buffer.constant.array.ravel().tolist()) if inline else 'external'}"
+    )
+
+
+def _axes(axes: Iterable[Axis]) -> str:
+    return "".join(f" {axis.name}<{axis.extent}" for axis in axes)
+
+
+def _nest(nest: Nest) -> Iterator[str]:
+    block = nest.block
+    layers = [[part for part in astuple(layer) if part is not None] for layer in block.layers]
+    kernel = "" if nest.kernel is None else f" kernel {json.dumps(nest.kernel)}"
+    yield f"block {_name(block.name)} layers {json.dumps(layers)}{kernel}"
+    for loop in nest.loops:
+        yield f"  for {loop.axis} step {loop.step}"
+    for copy in nest.copies:
+        yield f"  copy {_name(copy.buffer)} in {_name(copy.staging)} depth {copy.depth}"
+    yield f"  axes{_axes(block.axes)}"
+    if reduction := block.reduction:
+        yield f"  acc = {reduction.op} over{_axes(reduction.axes)} of {format_expr(reduction.term)}"
+    yield f"  {format_expr(Read(block.output, block.indices))} = {format_expr(block.value)}"

@@ -1,0 +1,30 @@
+"""The schedule file: each layer's tiles as JSON, one layer to a line, for the user to edit."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from systolab.compiler.errors import InputError
+
+FORMAT = 1
+
+
+def format_schedule(schedule: Mapping[str, Any], mark: str = "") -> str:
+    layers = ",".join(
+        f"\n    {json.dumps(name)}: {json.dumps(it)}" for name, it in schedule.items()
+    )
+    head = f'  "comment": {json.dumps(mark)},\n  "format": {FORMAT},'
+    return f'{{\n{head}\n  "layers": {{{layers}\n  }}\n}}\n'
+
+
+def parse_schedule(text: str) -> dict[str, Any]:
+    """Each layer's entry, which its backend checks."""
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the schedule is not JSON: {error}") from None
+    if not isinstance(document, dict) or not isinstance(document.get("layers"), dict):
+        raise InputError('a schedule has "format" and "layers", as `systolab compile` writes it')
+    if (found := document.get("format")) != FORMAT:
+        raise InputError(f"the schedule has format {found}, and this version reads {FORMAT}")
+    return dict(document["layers"])
