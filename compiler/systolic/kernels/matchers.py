@@ -88,13 +88,8 @@ def _match(
     maximum = block.reduction is not None and block.reduction.op == "max"
     output = Access.of(function, block.output, block.indices, extents)
     _check_type(output.dtype, target, wide=True)
-    read, input_zp = _operand(term) if term is not None else (None, 0)
-    channels = output_channels(output, extents)
-    epilogue = EpilogueMatcher(block, function, target, extents, channels).match(output.dtype)
-    if read is None and isinstance(epilogue.first, Read):
-        read = epilogue.first
-    elif read is None or epilogue.first != Acc():
-        raise MismatchError(UNFIT)
+    epilogues = EpilogueMatcher(block, function, target, extents, output_channels(output, extents))
+    read, input_zp = _operand(epilogues.match(output.dtype).first if term is None else term)
 
     source = Access.of(function, read.buffer, read.indices, extents)
     _check_type(source.dtype, target, wide=kind is Kind.POOL)
@@ -111,6 +106,9 @@ def _match(
     if kind is Kind.DEPTHWISE and source.leaves(-1, extents):
         raise MismatchError("its channels are padded")
 
+    epilogue = epilogues.match(output.dtype)
+    if term is not None and epilogue.first != Acc():
+        raise MismatchError(UNFIT)
     second = None
     if epilogue.second is not None:
         second = Access.of(function, epilogue.second.buffer, epilogue.second.indices, extents)
