@@ -1,1 +1,9 @@
-"""Systolab: a compiler, cycle model and RTL for a systolic int8 accelerator."""
+"""Compile int8 networks onto a systolic Verilog accelerator, exact in values and cycles.
+
+`__init__.pyi` lists the public API, and each name is imported on its first use.
+"""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

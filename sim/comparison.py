@@ -1,0 +1,106 @@
+"""Compares what the steps of a program computed with the golden model, value by value."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from systolab.compiler.graph.ir import Graph
+from systolab.compiler.module import HOST
+from systolab.compiler.program import Program, Step, Tensors
+from systolab.compiler.systolic.binary import Binary
+from systolab.compiler.tensor import Array
+from systolab.sim.functional import InnerTensor
+from systolab.sim.golden import evaluate
+from systolab.sim.result import Compared
+
+
+class Comparison:
+    """Only a device's values are counted, and each once, though it be seen on chip and in memory.
+
+    A tensor that the golden model lacks is a compiler's temporary, and is passed over.
+    """
+
+    def __init__(self, program: Program, samples: Sequence[Tensors]) -> None:
+        self._graph = program.graph
+        visible = {name for step in program.steps for name in _visible(step)}
+        self._golden = [
+            {
+                name: value
+                for name, value in evaluate(self._graph, sample).items()
+                if name in visible
+            }
+            for sample in samples
+        ]
+        self._values = self._mismatches = 0
+        self._first: str | None = None
+        self._wrong_tensors: set[str] = set()
+
+    @property
+    def compared(self) -> Compared:
+        return Compared(self._values, self._mismatches)
+
+    @property
+    def failures(self) -> list[str]:
+        if self._first is None:
+            return []
+        others = len(self._wrong_tensors) - 1
+        return [self._first + (f"; later tensors that differ: {others:,}" if others else "")]
+
+    def check(
+        self,
+        step: Step,
+        sample: int,
+        whole: Tensors,
+        inner: Mapping[str, InnerTensor] | None = None,
+    ) -> None:
+        """Takes tensors that the step made in full, and those of which it may have made a part."""
+        golden = self._golden[sample]
+        seen = [(name, part.values, part.written) for name, part in (inner or {}).items()]
+        seen += [(name, np.ravel(value), np.ones(1, bool)) for name, value in whole.items()]
+        masks: dict[str, Array] = {}  # for each element: was it seen, and was it wrong
+        for name, got, written in seen:
+            if name not in golden:
+                continue
+            want = np.ravel(golden[name])
+            wrong = _differs(got, want[: got.size]) & written
+            mask = masks.setdefault(_source(step.graph, name), np.zeros((2, want.size), bool))
+            mask[0, : got.size] |= written
+            mask[1, : got.size] |= wrong
+            if wrong.any():
+                self._wrong_tensors.add(_source(step.graph, name))
+                self._first = self._first or self._describe(step, sample, name, got, wrong)
+        if step.backend != HOST:
+            self._values += sum(int(np.count_nonzero(mask[0])) for mask in masks.values())
+            self._mismatches += sum(int(np.count_nonzero(mask[1])) for mask in masks.values())
+
+    def _describe(self, step: Step, sample: int, name: str, got: Array, wrong: Array) -> str:
+        want, at = self._golden[sample][name], int(wrong.argmax())
+        node = self._graph.producer.get(name)
+        return (
+            f"layer {node.layer.name if node else name} differs from the golden model in "
+            f"{np.count_nonzero(wrong):,} of {want.size:,} values"
+            + (f" of sample {sample}" if len(self._golden) > 1 else "")
+            + f": at {[int(index) for index in np.unravel_index(at, want.shape)]}, "
+            f"{step.backend} gave {got[at]} for {want.flat[at]}"
+        )
+
+
+def _visible(step: Step) -> list[str]:
+    """The tensors that an engine may show. No other golden tensor need be kept."""
+    if isinstance(step.artefact, Binary):
+        return [*step.outputs, *(probe.tensor for probe in step.artefact.probes.values())]
+    return [*step.outputs, *(() if step.backend == HOST else step.graph.producer)]
+
+
+def _source(graph: Graph, name: str) -> str:
+    """The tensor whose elements these are, before any reshape."""
+    while (node := graph.producer.get(name)) and node.op in ("reshape", "identity"):
+        name = node.inputs[0]
+    return name
+
+
+def _differs(got: Array, want: Array) -> Array:
+    differs: Array = got != want
+    if want.dtype.kind == "f":
+        differs &= ~(np.isnan(got) & np.isnan(want))
+    return differs

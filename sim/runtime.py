@@ -1,0 +1,164 @@
+"""Runs a program's steps in order, on the host and on the devices, against the golden model.
+
+Each step reads what the earlier ones really computed, so the outputs are the engine's own.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from systolab.compiler.errors import InputError
+from systolab.compiler.module import HOST
+from systolab.compiler.program import Executor, Program, Step, Tensors
+from systolab.compiler.systolic.binary import Binary
+from systolab.compiler.tensor import Array
+from systolab.sim.comparison import Comparison
+from systolab.sim.cycles import count_cycles
+from systolab.sim.functional import Values
+from systolab.sim.result import Compared, Cycles, Result
+from systolab.sim.result_timing import DeviceStart, with_timing
+from systolab.sim.timing import Timing
+
+
+@dataclass(frozen=True)
+class DeviceRun:
+    """What an engine made of one binary. After a hang or a fault, some samples have no values."""
+
+    values: Iterable[Values]
+    timing: Timing | None = None  # the RTL's
+    failures: Sequence[str] = ()  # where the RTL departed from the two models
+
+
+Device = Callable[[Binary, Sequence[Tensors], Timing], DeviceRun]
+"""Runs a binary on each sample in turn. It is given the cycle model's timing, to compare with."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    """What runs the steps: `device` the systolic ones, and an executor each other backend's."""
+
+    device: Device
+    executors: Mapping[str, Executor]
+    check_cycles: bool = True
+
+
+@dataclass(frozen=True)
+class Execution:
+    outputs: Sequence[Sequence[Array]] | None  # by sample; None if a step did not finish
+    compared: Compared
+    failures: tuple[str, ...]
+    timings: Mapping[int, Timing] = field(default_factory=dict)  # the RTL's, by step
+    counted: Mapping[int, int] = field(default_factory=dict)  # other engines' cycles, by step
+
+
+def predict(program: Program) -> dict[int, Timing]:
+    """The cycle model's timing of each systolic step, by its place in the program."""
+    return {
+        place: count_cycles(step.artefact.instructions, program.target)
+        for place, step in enumerate(program.steps)
+        if isinstance(step.artefact, Binary)
+    }
+
+
+def execute(
+    program: Program, samples: Sequence[Tensors], engine: Engine, predicted: Mapping[int, Timing]
+) -> Execution:
+    """Runs every step on all the samples, and stops at a step that does not finish."""
+    graph = program.graph
+    comparison = Comparison(program, samples)
+    constants = {n: graph.constants[n].array for n in graph.outputs if n in graph.constants}
+    known = [{**constants, **sample} for sample in samples]
+    failures: list[str] = []
+    timings: dict[int, Timing] = {}
+    counted: dict[int, int] = {}
+
+    for place, step in enumerate(program.steps):
+        inputs = [{name: tensors[name] for name in step.inputs} for tensors in known]
+        made: list[Tensors] = []
+        if place in predicted:
+            run = engine.device(step.artefact, inputs, predicted[place])
+            failures += run.failures
+            if run.timing is not None:
+                timings[place] = run.timing
+            for sample, values in enumerate(run.values):
+                comparison.check(step, sample, values.outputs, values.tensors)
+                made.append(values.outputs)
+        else:
+            for sample, outcome in enumerate(engine.executors[step.backend](step, inputs)):
+                _check_outputs(step, outcome.tensors)
+                comparison.check(step, sample, outcome.tensors)
+                made.append({name: outcome.tensors[name] for name in step.outputs})
+                if outcome.cycles is not None:
+                    counted.setdefault(place, outcome.cycles)
+                    if engine.check_cycles:
+                        failures += _cycle_failures(step, outcome.cycles)
+        if len(made) != len(samples):
+            failures.append(f"{step.backend} finished {len(made)} of {len(samples)} samples")
+            outputs = None
+            break
+        for tensors, new in zip(known, made, strict=True):
+            tensors.update(new)
+    else:
+        outputs = [[tensors[name] for name in graph.outputs] for tensors in known]
+    all_failures = tuple(dict.fromkeys([*failures, *comparison.failures]))
+    return Execution(outputs, comparison.compared, all_failures, timings, counted)
+
+
+def with_cycles(
+    result: Result,
+    program: Program,
+    predicted: Mapping[int, Timing],
+    execution: Execution | None = None,
+) -> Result:
+    """The result with the cycles of every backend that has any, by layer and in all."""
+    measured = execution.timings if execution else {}
+    starts = [
+        DeviceStart(program.steps[place].artefact, timing, measured.get(place))
+        for place, timing in predicted.items()
+    ]
+    result = with_timing(result, starts)
+    for place, step in enumerate(program.steps):
+        if place not in predicted and step.backend != HOST:
+            result = _with_step(result, step, execution.counted.get(place) if execution else None)
+    return result
+
+
+def _with_step(result: Result, step: Step, counted: int | None) -> Result:
+    """Adds another backend's step. Its engine counts only a total, which may span layers."""
+    costs = step.cycles or {}
+    layers = []
+    for layer in result.layers:
+        if layer.name in costs:
+            layer = replace(
+                layer,
+                cycles=(layer.cycles or 0) + costs[layer.name],
+                rtl_cycles=counted if len(costs) == 1 else None,
+            )
+        layers.append(layer)
+    model, rtl = (result.cycles.model or 0) + sum(costs.values()), result.cycles.rtl
+    notes = list(result.notes)
+    if counted is not None:
+        rtl = (rtl or 0) + counted
+    elif step.cycles is None:
+        notes.append(f"{step.backend} has no cycle cost, so the totals leave its layers out")
+    elif rtl is not None:
+        notes.append(f"{step.backend} did not run on RTL, so the RTL's total leaves its layers out")
+    return replace(
+        result, layers=tuple(layers), cycles=Cycles(model, rtl), notes=tuple(dict.fromkeys(notes))
+    )
+
+
+def _check_outputs(step: Step, tensors: Tensors) -> None:
+    for name in step.outputs:
+        wanted, got = step.graph.types[name], tensors.get(name)
+        if got is None or (got.shape, got.dtype) != (wanted.shape, wanted.dtype.numpy):
+            given = "nothing" if got is None else f"{got.dtype}{list(got.shape)}"
+            raise InputError(
+                f"backend {step.backend}, its executor: {name} must be {wanted}, not {given}"
+            )
+
+
+def _cycle_failures(step: Step, counted: int) -> list[str]:
+    if step.cycles is None or (cost := sum(step.cycles.values())) == counted:
+        return []
+    layers = ", ".join(step.cycles)
+    return [f"{step.backend} took {counted:,} cycles for {layers}, and its cost says {cost:,}"]

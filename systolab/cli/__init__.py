@@ -1,0 +1,68 @@
+"""The command line. A command's module is imported only when it is chosen, so help is quick."""
+
+import io
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from systolab.cli.parser import make_parser
+from systolab.compiler.errors import InputError, SystolabError, ToolError
+
+INTERRUPTED, PIPE_CLOSED = 128 + signal.SIGINT, 128 + signal.SIGPIPE
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command, and returns its exit status."""
+    if arguments is None:
+        arguments = sys.argv[1:]
+        _prepare_process()
+    try:
+        options = make_parser().parse_args(arguments)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    options.command_line = shlex.join(["systolab", *arguments])
+    try:
+        command = import_module(f"{__name__}.commands.{options.command.replace('-', '_')}")
+        status: int = command.main(options)
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        print("systolab: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        return PIPE_CLOSED
+    except Exception as error:
+        if os.environ.get("SYSTOLAB_TRACEBACK"):
+            raise
+        from systolab.cli.console import printable
+
+        failure = _for_the_user(error)
+        print(f"systolab: error: {printable(str(failure), lines=True)}", file=sys.stderr)
+        return failure.exit_status
+
+
+def _prepare_process() -> None:
+    """A request to end unwinds like Ctrl-C, so that no simulator is left behind."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+
+
+def _for_the_user(error: Exception) -> SystolabError:
+    match error:
+        case SystolabError():
+            return error
+        case MemoryError():
+            return InputError("it needs more memory than this process may have")
+        case OSError(filename=str(name), strerror=str(cause)):
+            return InputError(f"{name}: {cause}")
+    return ToolError(
+        f"Systolab itself failed, with {type(error).__name__}: {error}\n"
+        "Set SYSTOLAB_TRACEBACK=1 to see where."
+    )

@@ -1,0 +1,22 @@
+"""`systolab compile`."""
+
+from argparse import Namespace
+
+from systolab.cli import console
+from systolab.cli.options import compile_options, model_and_target, out_folder
+from systolab.cli.results import show_layers, summary
+from systolab.compiled import SLAB
+from systolab.compiling import compile
+from systolab.running import inspect
+
+
+def main(options: Namespace) -> int:
+    compiled = compile(*model_and_target(options, quantize=True), **compile_options(options))
+    path = options.output or out_folder(options) / f"program{SLAB}"
+    files = compiled.save(path, assembly=options.asm)
+    result = inspect(compiled)
+    show_layers(result)
+    console.facts(
+        [*summary(result), *zip(("Program", "Schedule", "Assembly"), files, strict=False)]
+    )
+    return 0

@@ -1,0 +1,30 @@
+"""`systolab run`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from systolab.cli.console import progress_bar
+from systolab.cli.options import compile_options, model_and_target
+from systolab.cli.results import produce
+from systolab.running import run
+from systolab.sim.result import Result
+
+
+def main(options: Namespace) -> int:
+    def work(folder: Path) -> Result:
+        with progress_bar() as progress:
+            return run(
+                *model_and_target(options, quantize=True),
+                inputs=options.input,
+                on=options.on,
+                seed=options.seed,
+                layers=options.layers,
+                rtl=options.rtl,
+                check=options.check,
+                waves=options.waves,
+                out=folder,
+                progress=progress,
+                **compile_options(options),
+            )
+
+    return produce(options, work)

@@ -1,0 +1,61 @@
+"""`systolab synth`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from systolab.cli import console
+from systolab.compiler.target_file import resolve_target
+from systolab.engines import Progress
+from systolab.reports.area.files import clear_area, save_area
+from systolab.reports.area.fpga import Fpga, implement
+from systolab.reports.area.library import load_library
+from systolab.reports.area.synthesis import Area, synthesise
+from systolab.reports.wording import dimension, figures, percent
+
+
+def main(options: Namespace) -> int:
+    resolved = resolve_target(options.target, options.dim, options.set)
+    target, fpga = resolved.target, None
+    library = load_library(options.liberty, options.sram_um2_per_bit)
+    folder = options.out or Path(f"build/synth/{target.rows}x{target.cols}")
+    clear_area(folder)
+    with console.progress_bar() as progress:
+        progress(Progress("synthesising"))
+        area = synthesise(target, rtl=options.rtl, library=library)
+        if options.fpga or options.route:
+            progress(Progress("mapping to the FPGA"))
+            fpga = implement(target, rtl=options.rtl, route=options.route)
+    file = save_area(area, fpga, folder)
+    console.say(f"A {dimension(target)} array in {area.library}", "bold")
+    console.notes(resolved.notes)
+    _show_modules(area)
+    total = (
+        f"{area.total_um2:,.0f} µm² ({figures(area.total_um2 / 1e6)} mm²): logic "
+        f"{area.logic_um2:,.0f}, and SRAM {area.sram_um2:,.0f} at {area.sram_um2_per_bit:g} a bit"
+    )
+    console.facts([("Area", total), *(_fpga_facts(fpga) if fpga else ()), ("Result", file)])
+    return 0
+
+
+def _show_modules(area: Area) -> None:
+    console.say()
+    console.table(
+        ("Module", ">Instances", ">Logic µm²", ">SRAM µm²", ">With its parts"),
+        (
+            (
+                module.name,
+                module.instances,
+                round(module.logic_um2),
+                round(module.sram_um2) or None,
+                percent(module.inclusive_um2 / area.total_um2),
+            )
+            for module in area.modules
+        ),
+    )
+    console.say()
+
+
+def _fpga_facts(fpga: Fpga) -> list[tuple[str, str]]:
+    used = ", ".join(f"{count:,} {name}" for name, count in fpga.resources.items())
+    facts = [("FPGA", f"{used}; it {'fits' if fpga.fits else 'does not fit'} an {fpga.device}")]
+    return facts + ([("Clock", f"{fpga.clock_mhz:.1f} MHz")] if fpga.clock_mhz else [])

@@ -1,0 +1,17 @@
+"""`systolab target`."""
+
+from argparse import Namespace
+
+from systolab.cli.console import printable
+from systolab.compiler.discovery import load_backends
+from systolab.compiler.pipeline import resolve_attributes
+from systolab.compiler.target_file import format_target, resolve_target
+
+
+def main(options: Namespace) -> int:
+    resolved = resolve_target(options.target, options.dim, options.set)
+    attributes = resolve_attributes(load_backends(options.backend), resolved.attributes)
+    for note in resolved.notes:
+        print(f"# {printable(note)}")
+    print(format_target(resolved.target, attributes), end="")
+    return 0

@@ -1,0 +1,160 @@
+"""Saves a result, and shows it: the layers, the partition, the totals and the verdict."""
+
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from systolab.cli import console
+from systolab.cli.options import out_folder
+from systolab.reports.energy import load_energy_table
+from systolab.reports.wording import dimension, figures, percent
+from systolab.sim.result import LayerResult, Result
+from systolab.sim.result_files import PLOT, check_result_folder, clear_result, save_result
+
+MOST_ROWS = 200
+MOST_PREDICTIONS = 10
+NAME_WIDTH = 28
+
+
+def produce(options: Namespace, work: Callable[[Path], Result]) -> int:
+    """Does the work, and gives the exit status. If it raises, no earlier verdict is left."""
+    folder = out_folder(options)
+    check_result_folder(folder)
+    clear_result(folder)
+    energy = load_energy_table(vars(options).get("energy"))
+    result = work(folder)
+    provenance = {"command": options.command_line, "seed": options.seed, **result.provenance}
+    result = replace(result, provenance=provenance)
+    files = [("Result", save_result(result, folder))]
+    if not options.no_report:
+        from systolab.reports.report import write_report
+
+        files.append(("Report", write_report(result, folder, energy=energy)))
+        files += [("Plot", folder / PLOT)] if (folder / PLOT).exists() else []
+    show_layers(result)
+    console.facts([*summary(result), *files])
+    _show_verdict(result)
+    return int(result.status == "fail")
+
+
+def show_layers(result: Result) -> None:
+    target = result.target
+    console.say(
+        f"{result.model} on a {dimension(target)} array, {figures(target.sram_kib)} KiB on chip, "
+        f"{target.bus_bytes}-byte bus, latency {target.mem_latency}",
+        "bold",
+    )
+    console.notes(result.notes)
+    console.say()
+    columns: dict[str, Callable[[LayerResult], object]] = {
+        "Layer": lambda layer: _shortened(layer.name),
+        "Operator": lambda layer: layer.op,
+        "Place": lambda layer: layer.placement,
+        ">MACs": lambda layer: layer.macs or None,
+    }
+    if result.cycles.model is not None:
+        columns[">Cycles"] = lambda layer: layer.cycles or None
+        if result.cycles.rtl is not None:
+            columns[">RTL"] = lambda layer: layer.rtl_cycles or None
+        columns[">Busy"] = lambda layer: _busy(result, layer)
+        for peer in sorted({peer for layer in result.layers for peer in layer.peers}):
+            columns[f">{peer}"] = _peer_column(peer)
+    shown = enumerate(result.layers[:MOST_ROWS], 1)
+    rows = ([number, *(cell(layer) for cell in columns.values())] for number, layer in shown)
+    console.table([">#", *columns], rows)
+    if len(result.layers) > MOST_ROWS:
+        console.say(f"... and {len(result.layers) - MOST_ROWS:,} more layers, in layers.csv")
+    console.say()
+
+
+def summary(result: Result) -> Iterator[tuple[str, str]]:
+    places: dict[str, int] = defaultdict(int)
+    reasons: dict[str, list[str]] = defaultdict(list)
+    for number, layer in enumerate(result.layers, 1):
+        places[layer.placement] += 1
+        if layer.reason:
+            reasons[layer.reason].append(f"{number} ({layer.op})")
+    counts = ", ".join(f"{count:,} on {_place(place)}" for place, count in places.items())
+    share = f"; {percent(result.macs.accelerator / result.macs.total)}" if result.macs.total else ""
+    macs = f"{share} of {result.macs.total:,} MACs on the array" if share else ""
+    yield "Layers", (counts or "none") + macs
+    for reason, layers in reasons.items():
+        more = f" and {len(layers) - 3:,} more" if len(layers) > 3 else ""
+        yield "On the host", f"{', '.join(layers[:3])}{more}: {reason}"
+    if result.cycles.model is not None:
+        yield "Cycles", _cycles(result)
+    if prediction := _prediction(result):
+        yield "Prediction", prediction
+
+
+def _cycles(result: Result) -> str:
+    cycles, clock = result.cycles, result.target.clock_mhz
+    text = f"{cycles.model:,} in the model"
+    if cycles.rtl is not None:
+        text += f", {cycles.rtl:,} on the RTL"
+    if result.final_cycles:
+        text += f"; {figures(result.final_cycles / clock / 1e3)} ms at {clock:g} MHz"
+    if result.utilisation:
+        text += f", array {percent(result.utilisation)} busy"
+    return text
+
+
+def _prediction(result: Result) -> str | None:
+    """Where a network's one output is a row of scores, the place of the largest in each row."""
+    if not result.outputs or len(result.outputs) > 1 or len(result.layers) < 2:
+        return None
+    (scores,) = result.outputs
+    if (
+        scores.ndim == 0
+        or scores.shape[-1] < 2
+        or scores.size > scores.shape[-1] * (result.samples or 1)
+    ):
+        return None
+    best = scores.argmax(axis=-1).ravel().tolist()
+    listed = ", ".join(map(str, best[:MOST_PREDICTIONS])) + ", ..." * (len(best) > MOST_PREDICTIONS)
+    return f"{listed} (the index of the largest of {scores.shape[-1]:,} outputs)"
+
+
+def _show_verdict(result: Result) -> None:
+    values, cycles = result.compared.values, result.cycles
+    if values is None:
+        return
+    console.say()
+    samples = f" of {result.samples:,} samples" if (result.samples or 0) > 1 else ""
+    if result.status == "fail":
+        wrong = f"{result.compared.mismatches:,} of {values:,} values{samples}"
+        console.say(f"FAIL on {result.engine}: {wrong} differ from the golden model's", "bold red")
+        for failure in result.failures:
+            console.say(failure, lines=True)
+    elif result.status == "unchecked":
+        text = "UNCHECKED: nothing ran on a device; the host's outputs equal the golden model's"
+        console.say(text, "bold yellow")
+    else:
+        if cycles.rtl is None:
+            timing = "; no RTL ran, so no cycles were compared"
+        elif result.provenance.get("check") == "values":
+            timing = "; cycles were not compared"
+        else:
+            timing = f", and {cycles.rtl:,} cycles equal the cycle model's"
+        text = f"{values:,} values{samples} equal the golden model's{timing}"
+        console.say(f"PASS on {result.engine}: {text}", "bold green")
+
+
+def _peer_column(peer: str) -> Callable[[LayerResult], object]:
+    return lambda layer: layer.peers.get(peer)
+
+
+def _busy(result: Result, layer: LayerResult) -> str | None:
+    share = layer.utilisation(result.target)
+    return percent(share) if share and layer.placement == "accelerator" else None
+
+
+def _place(name: str) -> str:
+    return f"the {name}" if name in ("accelerator", "host") else name
+
+
+def _shortened(name: str) -> str:
+    half = NAME_WIDTH // 2
+    return name if len(name) <= NAME_WIDTH else f"{name[: half - 1]}…{name[-half:]}"
