@@ -28,6 +28,7 @@ OTHERS = (
     "table",
     "requantize",
     "matmul",
+    "scalar",
 )
 
 
@@ -38,7 +39,9 @@ def random_network(
     maker = _Maker(target, np.random.default_rng(seed))
     first = [kind for kind in kinds if kind in FILTERS] or kinds
     usable = [
-        kind for kind in kinds if maker.dtype is DType.I8 or kind not in ("add", "table", "matmul")
+        kind
+        for kind in kinds
+        if maker.dtype is DType.I8 or kind not in ("add", "table", "matmul", "scalar")
     ]
     for index in range(layers):
         kind = maker.pick(usable if index else first)
@@ -205,6 +208,13 @@ class _Maker:
         other = self.pointwise(x, 0 if axis == 3 else self.shape(x)[3], output)
         parts = self.pick([(x, other), (other, x), (other, x, other)])
         return replace(x, name=self.builder.add("concat", *(it.name for it in parts), axis=axis))
+
+    def scalar(self, x: Quantized) -> Quantized:
+        name = self.builder.constant(np.full((1, 1, 1, 1), self.upto(127, 40), np.int8))
+        operands = self.pick([(x, replace(x, name=name)), (replace(x, name=name), x)])
+        if (op := self.pick(["add", "sub", "mul"])) == "mul":
+            return quantized.mul(self.builder, *operands, self.output())
+        return quantized.add(self.builder, *operands, self.output(), op)
 
     def table(self, x: Quantized) -> Quantized:
         entries = self.random.permutation(256) - 128

@@ -53,6 +53,12 @@ def doubleround_built(match: Match, target: Target) -> bool:
     return "double" not in roundings or "doubleround" in target.extensions
 
 
+@requires("one operand is a single constant number")
+def by_one_number(match: Match, target: Target) -> bool:
+    operands = [node.inputs[0] for node in match.every("rescale")]
+    return any(match.is_constant(name) and match.type(name).size == 1 for name in operands)
+
+
 @requires("it keeps the last axis")
 def keeps_channels(match: Match, target: Target) -> bool:
     last = len(match.type(match.nodes[0].output).shape) - 1
@@ -75,6 +81,9 @@ def add_patterns(backend: Backend) -> None:
     backend.add_pattern(
         "add", _requantized(op("add", operand, operand)), int8_only, doubleround_built
     )
+    for name in ("sub", "mul"):  # with one number they are functions of a byte: tables
+        form = _requantized(op(name, operand, operand))
+        backend.add_pattern(name, form, by_one_number, int8_only, light=True)
     total = widened.then("reduce_sum").optional("reduce_sum")
     backend.add_pattern(
         "mean", _requantized(total), narrow, keeps_channels, int16_built, doubleround_built

@@ -18,6 +18,7 @@ from systolab.compiler.kit import (
     Function,
     Read,
     Target,
+    axes_in,
     bounds,
     evaluate,
     walk,
@@ -25,7 +26,7 @@ from systolab.compiler.kit import (
 from systolab.compiler.systolic.isa import Rounding
 from systolab.compiler.systolic.kernels.access import ConstantRead, MismatchError
 from systolab.compiler.systolic.kernels.requantization import Requantization, peel
-from systolab.compiler.systolic.kernels.simplify import Bounds, simplify, within
+from systolab.compiler.systolic.kernels.simplify import Bounds, fold_numbers, simplify, within
 
 MAX_SHIFT = 62
 MAX_LEFT_SHIFT = 23
@@ -87,7 +88,7 @@ class EpilogueMatcher:
     channels: tuple[str, str]  # the group axis and the channel axis
 
     def match(self, dtype: DType) -> Epilogue:
-        value = simplify(self.block.value, self.function, self.block)
+        value = simplify(fold_numbers(self.block.value, self.function), self.function, self.block)
         reasons = []
         for core in _cores(value) if dtype is DType.I8 else [value]:
             try:
@@ -111,6 +112,8 @@ class EpilogueMatcher:
         if not all(within(self._bounds(each.inner), DType.I8.limits) for each in operands):
             return self._plain(expr, dtype)
         own, other = sorted(operands, key=lambda each: isinstance(each.inner, Read))
+        if any(isinstance(each.inner, Const) for each in operands):
+            return self._plain(expr, dtype)
         if not isinstance(other.inner, Read) or last.offset or last.factor != 1:
             raise MismatchError(UNFIT)
         if not within(self._bounds(last.inner), DType.I32.limits):
@@ -209,6 +212,10 @@ def _zero_point(number: int) -> int:
     return number
 
 
+def _varies(expr: Expr) -> bool:
+    return bool(axes_in(expr)) or Acc() in walk(expr)
+
+
 def _cores(value: Expr) -> Iterator[Expr]:
     """The value, then each deeper part of it that it is a function of alone."""
     while True:
@@ -217,13 +224,7 @@ def _cores(value: Expr) -> Iterator[Expr]:
             children = value.indices
         else:
             children = value.args if isinstance(value, Apply) else ()
-        varying = {
-            child
-            for child in children
-            if any(
-                isinstance(it, Acc) or (isinstance(it, Affine) and it.terms) for it in walk(child)
-            )
-        }
+        varying = set(filter(_varies, children))
         if len(varying) != 1 or isinstance(next(iter(varying)), Affine):
             return
         (value,) = varying

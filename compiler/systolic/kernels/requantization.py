@@ -65,7 +65,8 @@ def peel(expr: Expr, function: Function, *, biases: bool) -> Requantization:
             addends.append(expr.args[1])
         elif not is_wide_wrap(expr):
             break
-        expr = expr.args[0]
+        expr, more = peel_offset(expr.args[0])
+        offset += more
     return Requantization(
         expr, offset, tuple(addends), factor, multiplier, shift, rounding, zero_point, (low, high)
     )

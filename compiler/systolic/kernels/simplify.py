@@ -2,7 +2,18 @@
 
 import math
 
-from systolab.compiler.kit import Apply, Block, Const, Expr, Function, bounds
+from systolab.compiler.kit import (
+    Apply,
+    Block,
+    Const,
+    Expr,
+    Function,
+    Read,
+    base_of,
+    bounds,
+    evaluate,
+    rewrite,
+)
 
 Bounds = tuple[float, float]
 UNBOUNDED: Bounds = (-math.inf, math.inf)
@@ -10,6 +21,21 @@ UNBOUNDED: Bounds = (-math.inf, math.inf)
 
 def within(inner: Bounds, outer: Bounds) -> bool:
     return outer[0] <= inner[0] and inner[1] <= outer[1]
+
+
+def fold_numbers(expr: Expr, function: Function) -> Expr:
+    """The expression with a number for each part that reads only constants of one element."""
+
+    def fold(part: Expr) -> Expr:
+        if isinstance(part, Read):
+            buffer = function.buffers[base_of(function, part.buffer)]
+            if buffer.constant and buffer.type.size == 1 and part.fill is None:
+                return Const(buffer.constant.array.item())
+        elif isinstance(part, Apply) and all(isinstance(arg, Const) for arg in part.args):
+            return Const(evaluate(part, function, {}).item())
+        return part
+
+    return rewrite(expr, fold)
 
 
 def simplify(expr: Expr, function: Function, block: Block) -> Expr:
