@@ -1,10 +1,12 @@
 """When things happened in one start of the device, as the cycle model or the RTL tells it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+
+from systolab.compiler.systolic.registers import STATES
 
 CAUSES = {
     "useful": "useful work",
@@ -56,3 +58,31 @@ class Timing:
     ends: NDArray[np.int64]
     layers: tuple[LayerTiming, ...]  # in rising order; their cycles add up to `cycles`
     events: Mapping[str, int]  # totals, by the keys of EVENTS
+
+
+def split_by_layer(
+    layers: Sequence[int],
+    ends: NDArray[np.int64],
+    cycles: int,
+    counters_at: Callable[[int], Sequence[int]],
+    multipliers: int,
+) -> tuple[LayerTiming, ...]:
+    """Shares a run's cycles out among its layers, by cause.
+
+    `layers` and `ends` are each instruction's. A layer ends when all instructions of it and of
+    lower layers have ended, and the last with the run. `counters_at(cycle)` gives the counters
+    `cycles`, STATES and `macs` as they stand in that cycle. Of the streaming cycles, those that
+    the multiply-accumulates would fill are useful.
+    """
+    numbers, places = np.unique(np.asarray(layers, np.int64), return_inverse=True)
+    bounds = np.zeros(len(numbers), np.int64)
+    np.maximum.at(bounds, places, ends)
+    bounds[-1:] = cycles
+    timings, before = [], dict.fromkeys(CAUSES, 0)
+    for layer, bound in zip(numbers.tolist(), np.maximum.accumulate(bounds).tolist(), strict=True):
+        _, *states, macs = counters_at(bound)
+        so_far = dict(zip(STATES, states, strict=True), useful=macs // multipliers)
+        so_far["idle_cells"] = so_far["streaming"] - so_far["useful"]
+        timings.append(LayerTiming(layer, {c: so_far[c] - before[c] for c in CAUSES}, None))
+        before = so_far
+    return tuple(timings)

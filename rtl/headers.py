@@ -1,0 +1,138 @@
+"""Makes the Verilog headers and the manual's tables from the instruction set's definition.
+
+`python -m systolab.rtl.headers`, in the repository, writes them again.
+"""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from enum import IntEnum
+from inspect import getdoc
+from pathlib import Path
+
+from systolab.compiler import target
+from systolab.compiler.systolic import isa, registers
+from systolab.compiler.systolic.encoding import Field, layout
+from systolab.rtl.sources import RTL_FOLDER
+
+MANUAL = Path("docs/isa.md")
+GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+Define = tuple[str, object]
+
+
+def generated_files(repository: Path) -> dict[Path, str]:
+    """What each file that is generated, in whole or in part, should hold."""
+    sections = {"instructions": _instruction_tables(), "registers": _register_tables()}
+    manual = GENERATED.sub(
+        lambda found: found[1] + "\n\n".join(sections[found[2]]) + "\n" + found[3],
+        (repository / MANUAL).read_text(encoding="utf-8"),
+    )
+    return {
+        repository / "rtl/systolab_isa.vh": _header("isa", _isa_defines()),
+        repository / "rtl/systolab_registers.vh": _header("registers", _register_defines()),
+        repository / MANUAL: manual,
+    }
+
+
+def _own_fields() -> dict[type[isa.Instruction], tuple[Field, ...]]:
+    """Each instruction class, after its bases, with the fields that it adds to theirs."""
+    own: dict[type[isa.Instruction], tuple[Field, ...]] = {}
+    for instruction in isa.INSTRUCTIONS.values():
+        inherited = 0
+        for kind in reversed(instruction.__mro__[:-1]):
+            count = len(dataclasses.fields(kind))
+            own[kind] = layout(instruction)[inherited:count]
+            inherited = count
+    return own
+
+
+def _bit_range(field: Field) -> str:
+    return f"{field.position + field.bits - 1}:{field.position}"
+
+
+def _members(prefix: str, members: Iterable[IntEnum], size: str) -> Iterator[Define]:
+    return ((f"{prefix}_{member.name}", f"{size}{member.value}") for member in members)
+
+
+def _isa_defines() -> Iterator[Define]:
+    for name in ("LINE_PIXELS", "TABLE_BYTES", "MAX_SCRATCHPAD_BANKS", "MAX_ACCUMULATOR_BANKS"):
+        yield name, getattr(target, name)
+    yield from _members("UNIT", isa.Unit, "")
+    yield from _members("SPACE", isa.Space, "2'd")
+    yield from _members("ROUNDING", isa.Rounding, "2'd")
+    yield "OPCODE", f"{isa.OPCODE_BITS - 1}:0"
+    for name, instruction in isa.INSTRUCTIONS.items():
+        yield name, f"{isa.OPCODE_BITS}'d{instruction.opcode}"
+    for kind, fields in _own_fields().items():
+        prefix = "" if kind is isa.Instruction else f"{kind.__name__}_"
+        yield from ((prefix + field.name, _bit_range(field)) for field in fields)
+
+
+def _register_defines() -> Iterator[Define]:
+    address = f"{registers.ADDRESS_BITS}'d"
+    yield "IDENTITY", f"32'h{registers.IDENTITY:x}"
+    yield from _members("REGISTER", registers.Register, address)
+    for name in registers.PARAMETERS:
+        yield f"REGISTER_{name}", f"{address}{registers.parameter_address(name)}"
+    yield "REGISTER_COUNTERS", f"{address}{registers.COUNTERS_ADDRESS}"
+    yield from _members("FAULT", registers.Fault, "3'd")
+    yield "COUNTERS", len(registers.COUNTERS)
+    yield from ((f"COUNTER_{name}", index) for index, name in enumerate(registers.COUNTERS))
+
+
+def _header(source: str, defines: Iterable[Define]) -> str:
+    guard = f"SL_{source.upper()}_VH"
+    lines = [
+        f"// Made from compiler/systolic/{source}.py by `python -m systolab.rtl.headers`.",
+        f"`ifndef {guard}",
+        f"`define {guard}",
+        *(f"`define SL_{name.upper()} {value}" for name, value in defines),
+        "`endif",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = (heads, ["---"] * len(heads), *rows)
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def _instruction_tables() -> Iterator[str]:
+    for kind, fields in _own_fields().items():
+        yield f"### {kind.__name__}"
+        if kind in isa.INSTRUCTIONS.values():
+            unit, base = kind.unit.name.lower(), kind.__mro__[1].__name__
+            yield f"Opcode {kind.opcode}, on the {unit} unit. It has the fields of {base} first."
+        yield getdoc(kind) or ""
+        if fields:
+            rows = (
+                (_bit_range(f), f"`{f.name}`" + (" (signed)" if f.least else ""), f.meaning)
+                for f in fields
+            )
+            yield _table(("Bits", "Field", "Meaning"), rows)
+
+
+def _register_tables() -> Iterator[str]:
+    rows = [(register.value, register.name, register.meaning) for register in registers.Register]
+    rows += [
+        (registers.parameter_address(name), name.upper(), "reads the parameter of this name")
+        for name in registers.PARAMETERS
+    ]
+    rows += [
+        (registers.counter_address(name), name, "a counter's low word; its high word follows")
+        for name in registers.COUNTERS
+    ]
+    yield _table(
+        ("Address", "Register", "Meaning"),
+        ((f"{address:#05x}", f"`{name}`", meaning) for address, name, meaning in rows),
+    )
+    yield _table(
+        ("`FAULT`", "Name", "Meaning"),
+        ((fault.value, f"`{fault.name}`", fault.meaning) for fault in registers.Fault),
+    )
+
+
+if __name__ == "__main__":
+    for path, text in generated_files(RTL_FOLDER.parent).items():
+        path.write_text(text, encoding="utf-8")

@@ -1,0 +1,88 @@
+// Rows in banks of one RAM each, shared by several readers and writers. No two readers, and no two
+// writers, may use one bank in a cycle. A read gives its row in the next cycle only; else 0.
+module systolab_banks #(
+    parameter WIDTH = 8,
+    parameter LANES = 1,
+    parameter ROWS = 4,
+    parameter BANK_ROWS = 2,  // a power of two; the last bank may be shorter
+    parameter READERS = 1,  // at most 4
+    parameter WRITERS = 1  // at most 4
+) (
+    input  wire                     clk_i,
+    input  wire [      WRITERS-1:0] write_i,
+    input  wire [   24*WRITERS-1:0] write_row_i,
+    input  wire [LANES*WRITERS-1:0] write_lanes_i,
+    input  wire [WIDTH*WRITERS-1:0] write_data_i,
+    input  wire [      READERS-1:0] read_i,
+    input  wire [   24*READERS-1:0] read_row_i,
+    output wire [WIDTH*READERS-1:0] read_data_o
+);
+  localparam BANKS = (ROWS + BANK_ROWS - 1) / BANK_ROWS;
+  localparam ROW_BITS = $clog2(BANK_ROWS);
+  localparam BANK_BITS = BANKS > 1 ? $clog2(BANKS) : 1;
+  localparam READER_BITS = READERS > 2 ? 2 : 1;
+  localparam WRITER_BITS = WRITERS > 2 ? 2 : 1;
+
+  wire [BANK_BITS-1:0] write_bank [0:WRITERS-1];
+  wire [ ROW_BITS-1:0] write_row  [0:WRITERS-1];
+  wire [    LANES-1:0] write_lanes[0:WRITERS-1];
+  wire [    WIDTH-1:0] write_data [0:WRITERS-1];
+  wire [BANK_BITS-1:0] read_bank  [0:READERS-1];
+  wire [ ROW_BITS-1:0] read_row   [0:READERS-1];
+  wire [    WIDTH-1:0] bank_data  [  0:BANKS-1];
+
+  genvar port, bank;
+  generate
+    for (port = 0; port < WRITERS; port = port + 1) begin : g_writer
+      assign write_bank[port]  = write_row_i[24*port+ROW_BITS+:BANK_BITS];
+      assign write_row[port]   = write_row_i[24*port+:ROW_BITS];
+      assign write_lanes[port] = write_lanes_i[LANES*port+:LANES];
+      assign write_data[port]  = write_data_i[WIDTH*port+:WIDTH];
+    end
+
+    for (port = 0; port < READERS; port = port + 1) begin : g_reader
+      reg read_q;
+      reg [BANK_BITS-1:0] bank_q;
+
+      assign read_bank[port] = read_row_i[24*port+ROW_BITS+:BANK_BITS];
+      assign read_row[port] = read_row_i[24*port+:ROW_BITS];
+      assign read_data_o[WIDTH*port+:WIDTH] = read_q ? bank_data[bank_q] : 0;
+
+      always @(posedge clk_i) {read_q, bank_q} <= {read_i[port], read_bank[port]};
+    end
+
+    for (bank = 0; bank < BANKS; bank = bank + 1) begin : g_bank
+      localparam LEFT = ROWS - bank * BANK_ROWS;
+      localparam [BANK_BITS-1:0] BANK = bank;
+
+      wire [3:0] writes, reads;  // by port
+      wire [1:0] writer = {|writes[3:2], writes[3] | writes[1]};
+      wire [1:0] reader = {|reads[3:2], reads[3] | reads[1]};
+
+      for (port = 0; port < 4; port = port + 1) begin : g_port
+        assign writes[port] =
+            port < WRITERS && write_i[port%WRITERS] && write_bank[port%WRITERS] == BANK;
+        assign reads[port] =
+            port < READERS && read_i[port%READERS] && read_bank[port%READERS] == BANK;
+      end
+
+      systolab_ram #(
+          .WIDTH(WIDTH), .LANES(LANES), .ROWS(LEFT < BANK_ROWS ? LEFT : BANK_ROWS),
+          .ROW_BITS(ROW_BITS)
+      ) ram (
+          .clk_i(clk_i),
+          .write_i(|writes),
+          .write_row_i(write_row[writer[WRITER_BITS-1:0]]),
+          .write_lanes_i(write_lanes[writer[WRITER_BITS-1:0]]),
+          .write_data_i(write_data[writer[WRITER_BITS-1:0]]),
+          .read_i(|reads),
+          .read_row_i(read_row[reader[READER_BITS-1:0]]),
+          .read_data_o(bank_data[bank])
+      );
+
+      wire [3:0] unused_ports = {writer, reader};
+    end
+  endgenerate
+
+  wire [24*(WRITERS+READERS)-1:0] unused_rows = {write_row_i, read_row_i};
+endmodule

@@ -1,0 +1,99 @@
+`include "systolab.vh"
+
+// Deals the program into the units' queues, one instruction a cycle, and starts their heads.
+// A head starts when no other unit holds a port that it names; in a tie the lower unit wins.
+// Four-bit signals have one bit for each unit.
+module systolab_dispatch #(
+    parameter TAPS = 3,
+    parameter LINES = 1,
+    parameter INT4 = 0,
+    parameter INT16 = 0,
+    parameter DOUBLEROUND = 1
+) (
+    input  wire              clk_i,
+    input  wire              clear_i,
+    input  wire              valid_i,
+    input  wire [   `SL_JOB] job_i,
+    output wire              take_o,
+    input  wire              all_taken_i,
+    input  wire [       3:0] ready_i,
+    output wire [       3:0] start_o,
+    input  wire [       3:0] end_i,
+    output wire [       3:0] busy_o,
+    output wire [   `SL_JOB] load_job_o,
+    output wire [   `SL_JOB] compute_job_o,
+    output wire [   `SL_JOB] post_job_o,
+    output wire [   `SL_JOB] store_job_o,
+    output wire              starved_o,      // compute's next instruction waits for a load
+    output wire              finished_o,
+    output reg  [`SL_REPORT] illegal_o,      // before that instruction can start
+    output wire [`SL_REPORT] deadlock_o
+);
+  wire legal;
+  wire [3:0] unit, full, empty, starved, due, free;
+  wire [95:0] ended;
+  wire [`SL_JOB] head[0:3];
+  wire [39:0] ports[0:3];
+  wire [39:0] held[0:3];
+
+  systolab_decode #(
+      .TAPS(TAPS), .LINES(LINES), .INT4(INT4), .INT16(INT16), .DOUBLEROUND(DOUBLEROUND)
+  ) decode (
+      .job_i(job_i), .unit_o(unit), .legal_o(legal)
+  );
+
+  assign take_o = valid_i && (unit & full) == 4'd0;
+
+  always @(posedge clk_i) illegal_o <= {valid_i && !legal && !clear_i, job_i[`SL_INDEX]};
+
+  genvar u;
+  generate
+    for (u = 0; u < 4; u = u + 1) begin : g_unit
+      assign free[u] = (ports[u] & (held[(u+1)%4] | held[(u+2)%4] | held[(u+3)%4])) == 40'd0;
+
+      systolab_issue issue (
+          .clk_i(clk_i), .clear_i(clear_i),
+          .push_i(take_o && unit[u]), .job_i(job_i), .full_o(full[u]), .empty_o(empty[u]),
+          .job_o(head[u]), .ports_o(ports[u]),
+          .ended_i(ended), .starved_o(starved[u]), .due_o(due[u]),
+          .start_i(start_o[u]), .end_i(end_i[u]),
+          .busy_o(busy_o[u]), .held_o(held[u]), .ended_o(ended[24*u+:24])
+      );
+    end
+  endgenerate
+
+  wire [3:0] able = clear_i ? 4'd0 : due & ready_i & free;
+  wire start0 = able[0];
+  wire start1 = able[1] && !(start0 && |(ports[1] & ports[0]));
+  wire start2 = able[2] && !(start0 && |(ports[2] & ports[0]))
+                        && !(start1 && |(ports[2] & ports[1]));
+  wire start3 = able[3] && !(start0 && |(ports[3] & ports[0]))
+                        && !(start1 && |(ports[3] & ports[1]))
+                        && !(start2 && |(ports[3] & ports[2]));
+
+  assign start_o = {start3, start2, start1, start0};
+  assign load_job_o = head[`SL_UNIT_LOAD];
+  assign compute_job_o = head[`SL_UNIT_COMPUTE];
+  assign post_job_o = head[`SL_UNIT_POST];
+  assign store_job_o = head[`SL_UNIT_STORE];
+  assign starved_o = starved[`SL_UNIT_COMPUTE];
+  assign finished_o = all_taken_i && &empty && busy_o == 4'd0;
+
+  // With nothing in flight and nothing to deal, a head that can start does so within 3 cycles.
+  // After 4 such cycles, 4 more look at one head each, to find the oldest.
+  reg [3:0] stuck_q;
+  reg [23:0] oldest_q;
+
+  wire stuck = busy_o == 4'd0 && (all_taken_i || valid_i && !take_o);
+  wire [23:0] waiting = head[stuck_q[1:0]][`SL_INDEX];
+
+  assign deadlock_o = {stuck_q[3], oldest_q};
+
+  always @(posedge clk_i) begin
+    stuck_q <= stuck && !clear_i ? stuck_q + 4'd1 : 4'd0;
+    if (!stuck_q[2]) oldest_q <= 24'hffffff;
+    else if (!empty[stuck_q[1:0]] && waiting < oldest_q) oldest_q <= waiting;
+  end
+
+  wire [3:0] unused_starved = starved;
+endmodule

@@ -1,0 +1,112 @@
+`include "systolab.vh"
+
+// Walks a window instruction's folds: by column tile, kernel row, kernel column, and along the run.
+// For each it reads the weights, a line a cycle from the cycle after the start or the last take,
+// and offers the fold from the cycle of its last line. A Pool's folds have no lines, nor has the
+// second of a packed pair. A Depthwise has one fold for each tile.
+module systolab_folds #(
+    parameter ROWS = 4,
+    parameter COLS = 4,
+    parameter TAPS = 3,
+    parameter INT4 = 0
+) (
+    input  wire            clk_i,
+    input  wire            clear_i,
+    input  wire            start_i,
+    input  wire [ `SL_JOB] job_i,
+    output wire            ready_o,
+    output wire            read_o,        // a line of `columns_o` weights
+    output reg  [    25:0] address_o,
+    output wire [ROWS-1:0] shift_o,       // the array rows that this line moves
+    output wire [     7:0] weight_zp_o,
+    output wire            offer_o,
+    input  wire            take_i,
+    output reg  [ `SL_JOB] job_o,
+    output reg  [    25:0] v_o,           // offsets of the first output's first element
+    output reg  [    25:0] h_o,
+    output wire [     9:0] rows_o,
+    output wire [     9:0] columns_o,
+    output wire [     1:0] nibble_o,      // as the cell takes it
+    output reg             first_o,       // of the instruction
+    output reg             opens_tile_o,
+    output wire            last_o         // of the instruction
+);
+  reg valid_q, high_q;
+  reg [9:0] line_q;
+  reg [15:0] channels_q, run_q;  // left, with this fold's
+  reg [7:0] tap_y_q, tap_x_q;  // counted from 1
+  reg [25:0] tile_h_q, tap_h_q;
+
+  wire conv = job_o[`SL_OPCODE] == `SL_CONV;
+  wire depthwise = job_o[`SL_OPCODE] == `SL_DEPTHWISE;
+  wire paired = INT4 != 0 && conv && job_o[`SL_CONV_PACKED];
+  wire [1:0] element = job_o[`SL_WINDOW_ELEMENT];
+  wire [7:0] taps_y = job_o[`SL_WINDOW_TAPS_Y];
+  wire [23:0] origin_y = job_o[`SL_WINDOW_ORIGIN_Y];
+  wire [23:0] tap_y = conv ? job_o[`SL_CONV_TAP_Y] : job_o[`SL_POOL_TAP_Y];
+  wire [23:0] tap_x = conv ? job_o[`SL_CONV_TAP_X] : job_o[`SL_POOL_TAP_X];
+
+  wire ends_tap = !conv || run_q <= ROWS[15:0];
+  wire ends_row = ends_tap && (depthwise || tap_x_q == job_o[`SL_WINDOW_TAPS_X]);
+  wire ends_tile = ends_row && (depthwise || tap_y_q == taps_y);
+  wire last_tile = channels_q <= COLS[15:0];
+  wire weighted = conv && !high_q || depthwise;
+
+  wire [25:0] next_tile_h = conv ? tile_h_q : tile_h_q + (COLS[25:0] << element);
+  wire [25:0] next_tap_h = ends_tile ? next_tile_h : ends_row ? tile_h_q : tap_h_q + {2'd0, tap_x};
+
+  assign ready_o = !valid_q;
+  assign rows_o = depthwise ? {2'd0, taps_y} * TAPS[9:0] : ends_tap ? run_q[9:0] : ROWS[9:0];
+  assign columns_o = last_tile ? channels_q[9:0] : COLS[9:0];
+  assign nibble_o = {high_q, paired};
+  assign last_o = ends_tile && last_tile;
+  assign read_o = valid_q && weighted && line_q <= rows_o;
+  assign shift_o = read_o ? ~({ROWS{1'b1}} << line_q) : 0;
+  assign weight_zp_o = conv ? job_o[`SL_CONV_WEIGHT_ZP] : job_o[`SL_DEPTHWISE_WEIGHT_ZP];
+  assign offer_o = valid_q && (!weighted || line_q >= rows_o);
+
+  function [25:0] offset;
+    input [23:0] origin;
+    offset = {{2{origin[23]}}, origin};
+  endfunction
+
+  always @(posedge clk_i) begin
+    if (read_o) begin
+      address_o <= address_o + {16'd0, columns_o};
+      line_q <= line_q + 10'd1;
+    end
+    if (start_i) begin
+      job_o <= job_i;
+      {valid_q, high_q, first_o, opens_tile_o} <= 4'b1011;
+      {line_q, tap_y_q, tap_x_q} <= {10'd1, 8'd1, 8'd1};
+      address_o <= {
+        2'd0, job_i[`SL_OPCODE] == `SL_CONV ? job_i[`SL_CONV_WEIGHTS] : job_i[`SL_DEPTHWISE_WEIGHTS]
+      };
+      channels_q <= job_i[`SL_WINDOW_CHANNELS];
+      run_q <= job_i[`SL_CONV_RUN];
+      v_o <= offset(job_i[`SL_WINDOW_ORIGIN_Y]);
+      {h_o, tap_h_q, tile_h_q} <= {3{offset(job_i[`SL_WINDOW_ORIGIN_X])}};
+    end else if (take_i) begin
+      {valid_q, high_q, first_o, opens_tile_o} <=
+          {!last_o, paired && !high_q && !ends_tap, 1'b0, ends_tile};
+      line_q <= 10'd1;
+      if (!ends_tap) begin
+        run_q <= run_q - ROWS[15:0];
+        h_o   <= h_o + (ROWS[25:0] << element);
+      end else begin
+        run_q <= job_o[`SL_CONV_RUN];
+        {h_o, tap_h_q} <= {2{next_tap_h}};
+        tap_x_q <= ends_row ? 8'd1 : tap_x_q + 8'd1;
+      end
+      if (ends_row) begin
+        tap_y_q <= ends_tile ? 8'd1 : tap_y_q + 8'd1;
+        v_o <= ends_tile ? offset(origin_y) : v_o + {2'd0, tap_y};
+      end
+      if (ends_tile) begin
+        channels_q <= channels_q - COLS[15:0];
+        tile_h_q   <= next_tile_h;
+      end
+    end
+    if (clear_i) valid_q <= 1'b0;
+  end
+endmodule

@@ -1,0 +1,73 @@
+`include "systolab.vh"
+
+// One unit's queue, and the ports that its jobs in flight hold.
+// A job's waits are compared a cycle before it may start: so it starts no sooner than 3 cycles after
+// its push, 2 after the job before it, and 2 after an end that it waits for.
+module systolab_issue (
+    input  wire           clk_i,
+    input  wire           clear_i,
+    input  wire           push_i,
+    input  wire [`SL_JOB] job_i,
+    output wire           full_o,
+    output wire           empty_o,
+    output wire [`SL_JOB] job_o,      // the head
+    output wire [   39:0] ports_o,    // those that the head names
+    input  wire [   95:0] ended_i,    // each unit's `ended_o`
+    output wire           starved_o,  // the head waits for a load
+    output wire           due_o,      // the head may start, if its unit and its ports are free
+    input  wire           start_i,
+    input  wire           end_i,
+    output wire           busy_o,     // from the cycle after a start to that of its end
+    output wire [   39:0] held_o,     // likewise
+    output reg  [   23:0] ended_o
+);
+  localparam SLOTS = `SL_JOBS_IN_FLIGHT;
+  localparam SLOT_BITS = $clog2(SLOTS);
+
+  reg met_q;
+  reg [SLOT_BITS:0] started_q;
+  reg [40*SLOTS-1:0] slots_q;
+
+  wire valid;
+  wire [SLOT_BITS:0] in_flight = started_q - ended_o[SLOT_BITS:0];
+  wire loaded = ended_i[24*`SL_UNIT_LOAD+:24] >= {2'd0, job_o[`SL_WAIT_LOAD]};
+  wire met = valid && loaded &&
+      ended_i[24*`SL_UNIT_COMPUTE+:24] >= {2'd0, job_o[`SL_WAIT_COMPUTE]} &&
+      ended_i[24*`SL_UNIT_POST+:24] >= {2'd0, job_o[`SL_WAIT_POST]} &&
+      ended_i[24*`SL_UNIT_STORE+:24] >= {2'd0, job_o[`SL_WAIT_STORE]};
+
+  function [39:0] union_of;
+    input [40*SLOTS-1:0] slots;
+    integer slot;
+    begin
+      union_of = 40'd0;
+      for (slot = 0; slot < SLOTS; slot = slot + 1) union_of = union_of | slots[40*slot+:40];
+    end
+  endfunction
+
+  assign ports_o = {job_o[`SL_ACC_BANKS], job_o[`SL_WRITE_BANKS], job_o[`SL_READ_BANKS]};
+  assign starved_o = valid && !loaded;
+  assign due_o = met_q && !in_flight[SLOT_BITS];
+  assign busy_o = in_flight != 0;
+  assign held_o = union_of(slots_q);
+
+  integer i;
+  always @(posedge clk_i)
+    if (clear_i) {met_q, started_q, ended_o, slots_q} <= 0;
+    else begin
+      met_q <= met && !start_i;
+      if (start_i || end_i) begin
+        if (start_i) started_q <= started_q + 1'b1;
+        if (end_i) ended_o <= ended_o + 24'd1;
+        for (i = 0; i < SLOTS; i = i + 1)
+          if (start_i && started_q[SLOT_BITS-1:0] == i[SLOT_BITS-1:0]) slots_q[40*i+:40] <= ports_o;
+          else if (end_i && ended_o[SLOT_BITS-1:0] == i[SLOT_BITS-1:0]) slots_q[40*i+:40] <= 40'd0;
+      end
+    end
+
+  systolab_fifo #(.WIDTH(536), .DEPTH(`SL_QUEUE_DEPTH)) queue (
+      .clk_i(clk_i), .clear_i(clear_i),
+      .push_i(push_i), .data_i(job_i), .full_o(full_o), .empty_o(empty_o),
+      .valid_o(valid), .head_o(job_o), .pop_i(start_i)
+  );
+endmodule

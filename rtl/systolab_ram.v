@@ -1,0 +1,40 @@
+// A synchronous RAM with one read and one write port: the only module to swap for a macro.
+// A read gives its row in the next cycle, and holds it. It does not see the same cycle's write.
+module systolab_ram #(
+    parameter WIDTH = 8,
+    parameter LANES = 1,  // parts of a row that can be written alone
+    parameter ROWS = 4,
+    parameter ROW_BITS = 2  // may be more than ROWS needs
+) (
+    input  wire                clk_i,
+    input  wire                write_i,
+    input  wire [ROW_BITS-1:0] write_row_i,
+    input  wire [   LANES-1:0] write_lanes_i,
+    input  wire [   WIDTH-1:0] write_data_i,
+    input  wire                read_i,
+    input  wire [ROW_BITS-1:0] read_row_i,
+    output reg  [   WIDTH-1:0] read_data_o
+);
+  localparam LANE = WIDTH / LANES;
+  localparam USED = ROWS > 1 ? $clog2(ROWS) : 1;
+
+  reg [WIDTH-1:0] memory[0:ROWS-1];
+
+  // Synthesis turns this feedback into write enables; simulators run it faster than a write a lane.
+  function [WIDTH-1:0] merged;
+    input [WIDTH-1:0] old;
+    integer lane;
+    begin
+      merged = old;
+      for (lane = 0; lane < LANES; lane = lane + 1)
+        if (write_lanes_i[lane]) merged[lane*LANE+:LANE] = write_data_i[lane*LANE+:LANE];
+    end
+  endfunction
+
+  always @(posedge clk_i) begin
+    if (write_i) memory[write_row_i[USED-1:0]] <= merged(memory[write_row_i[USED-1:0]]);
+    if (read_i) read_data_o <= memory[read_row_i[USED-1:0]];
+  end
+
+  wire [2*ROW_BITS-1:0] unused_rows = {write_row_i, read_row_i};
+endmodule

@@ -1,0 +1,77 @@
+`include "systolab.vh"
+
+// Reads a run of an image, and pads whatever of the word is outside the run or the image.
+//   cycle      0        1     2     3
+//              request  read  data  word_o
+module systolab_window #(
+    parameter WORD = 4,
+    parameter SCRATCHPAD_BYTES = 1024,
+    parameter BANK_BYTES = 64
+) (
+    input  wire              clk_i,
+    input  wire              clear_i,
+    input  wire              request_i,
+    input  wire [   `SL_JOB] job_i,
+    input  wire [      25:0] v_i,
+    input  wire [      25:0] h_i,
+    input  wire [       9:0] bytes_i,
+    output reg               read_o,
+    output wire [      23:0] address_o,
+    output reg  [       9:0] bytes_o,
+    output reg  [       9:0] lane_o,
+    input  wire [8*WORD-1:0] data_i,
+    output reg  [8*WORD-1:0] word_o,
+    input  wire [`SL_REPORT] outside_i,
+    output wire [`SL_REPORT] outside_o
+);
+  localparam ONES = {8 * WORD{1'b1}};
+
+  reg [2:1] request_q;  // by cycle
+  reg [25:0] address_q;
+  reg [15:0] pad_q, banks_q;
+  reg [1:0] element_q;
+  reg [23:0] index_q;
+  reg [8*WORD-1:0] mask_q;
+  reg [63:0] padding_q;
+
+  wire left_of_image = h_i[25];
+  wire [25:0] skipped = left_of_image ? -h_i : 26'd0;
+  wire [26:0] to_limit = {3'd0, job_i[`SL_WINDOW_LIMIT_X]} - {h_i[25], h_i};
+  wire [9:0] reach = to_limit[25:0] < {16'd0, bytes_i} ? to_limit[9:0] : bytes_i;
+  wire in_image =
+      v_i < {2'd0, job_i[`SL_WINDOW_LIMIT_Y]} && !to_limit[26] && skipped < {16'd0, reach};
+
+  wire [8*WORD+63:0] padding = {WORD / 8 + 1{padding_q}};
+
+  assign address_o = address_q[23:0];
+
+  always @(posedge clk_i) begin
+    request_q <= {request_q[1], request_i};
+    read_o <= request_i && in_image && !clear_i;
+    if (request_i) begin
+      address_q <= {2'd0, job_i[`SL_WINDOW_SOURCE]} + v_i + (left_of_image ? 26'd0 : h_i);
+      {lane_o, bytes_o} <= {skipped[9:0], reach - skipped[9:0]};
+      {pad_q, element_q} <= {job_i[`SL_WINDOW_PAD], job_i[`SL_WINDOW_ELEMENT]};
+      {banks_q, index_q} <= {job_i[`SL_READ_BANKS], job_i[`SL_INDEX]};
+    end
+    if (request_q[1]) begin
+      mask_q <= read_o ? ~(ONES << {bytes_o, 3'd0}) << {lane_o, 3'd0} : 0;
+      case (element_q)
+        2'd0: padding_q <= {8{pad_q[7:0]}};
+        2'd1: padding_q <= {4{pad_q}};
+        2'd2: padding_q <= {2{{16{pad_q[15]}}, pad_q}};
+        2'd3: padding_q <= {{48{pad_q[15]}}, pad_q};
+      endcase
+    end
+    if (request_q[2]) word_o <= data_i & mask_q | padding[8*WORD-1:0] & ~mask_q;
+  end
+
+  systolab_bounds #(.SIZE(SCRATCHPAD_BYTES), .BANK_SIZE(BANK_BYTES)) bounds (
+      .clk_i(clk_i), .clear_i(clear_i), .valid_i(read_o),
+      .first_i(address_q), .count_i({3'd0, bytes_o}), .banks_i(banks_q),
+      .index_i(index_q), .report_i(outside_i), .report_o(outside_o)
+  );
+
+  wire [`SL_JOB] unused_job = job_i;
+  wire [63:0] unused_padding = padding[8*WORD+:64];
+endmodule
