@@ -1,0 +1,57 @@
+"""The cycle model: a program's exact timing on a target, from its instructions alone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from systolab.compiler.errors import CheckError
+from systolab.compiler.systolic.isa import Conv, Instruction, Load, Post, Space, Transfer, Window
+from systolab.compiler.target import Target
+from systolab.sim.cycles.causes import Counters
+from systolab.sim.cycles.events import events_by_layer
+from systolab.sim.cycles.schedule import Schedule
+from systolab.sim.timing import EVENTS, Timing, split_by_layer
+
+__all__ = ["count_cycles"]
+
+MAX_TRANSFER_BYTES = 1 << 24  # twice the largest buffer
+
+
+def count_cycles(instructions: Sequence[Instruction], target: Target) -> Timing:
+    """Raises CheckError if the program deadlocks, or has an instruction with no timing."""
+    for index, instruction in enumerate(instructions):
+        if reason := _untimed(instruction):
+            raise CheckError(f"instruction {index}: {reason}")
+    schedule = Schedule(instructions, target)
+    starts, ends = np.zeros((2, len(instructions)), np.int64)
+    for unit in schedule.units:
+        starts[unit.places], ends[unit.places] = unit.starts, unit.ends
+    numbers = [instruction.layer for instruction in instructions]
+    layers = split_by_layer(
+        numbers, ends, schedule.cycles, Counters(schedule).at, target.multipliers
+    )
+    events = events_by_layer(instructions, target)
+    return Timing(
+        cycles=schedule.cycles,
+        starts=starts,
+        ends=ends,
+        layers=tuple(replace(layer, events=events[layer.layer]) for layer in layers),
+        events={name: sum(counts[name] for counts in events.values()) for name in EVENTS},
+    )
+
+
+def _untimed(i: Instruction) -> str | None:
+    size = 1
+    if isinstance(i, Transfer):
+        size = i.planes * i.lines * i.length
+        if size > MAX_TRANSFER_BYTES:
+            return f"it moves {size} bytes, which no buffer holds"
+        if isinstance(i, Load) and i.space > Space.PARAMETERS:
+            return f"there is no space {i.space}"
+    elif isinstance(i, Window):
+        size = i.height * i.width * i.channels * i.taps_y * i.taps_x
+        size *= i.run if isinstance(i, Conv) else 1
+    elif isinstance(i, Post):
+        size = i.height * i.width * i.channels
+    return None if size else "one of its counts is 0"

@@ -1,0 +1,70 @@
+"""What each instruction adds to the counts of `timing.EVENTS`."""
+
+from collections.abc import Iterable
+
+from systolab.compiler.systolic.isa import (
+    INSTRUCTION_BYTES,
+    Conv,
+    Depthwise,
+    Instruction,
+    Load,
+    Post,
+    Store,
+    Table,
+    Window,
+)
+from systolab.compiler.target import TABLE_BYTES, Target
+from systolab.sim.cycles.units import parameter_planes
+from systolab.sim.cycles.windows import stream_of
+from systolab.sim.timing import EVENTS
+
+LOADED = ("external_read_activation", "external_read_weight", "external_read_parameter")
+
+
+def events_by_layer(
+    instructions: Iterable[Instruction], target: Target
+) -> dict[int, dict[str, int]]:
+    layers: dict[int, dict[str, int]] = {}
+    for i in instructions:
+        if i.layer not in layers:
+            layers[i.layer] = dict.fromkeys(EVENTS, 0)
+        events = layers[i.layer]
+        events["external_read_instruction"] += INSTRUCTION_BYTES
+        match i:
+            case Load():
+                events[LOADED[i.space]] += i.planes * i.lines * i.length
+            case Store():
+                events["external_write_activation"] += i.planes * i.lines * i.length
+            case Window():
+                _count_window(events, i, target)
+            case Post():
+                _count_post(events, i, target)
+            case Table():
+                events["parameter_read"] += TABLE_BYTES
+    return layers
+
+
+def _count_window(events: dict[str, int], window: Window, target: Target) -> None:
+    w, stream = window, stream_of(window, target)
+    pixels, taps = w.height * w.width, w.taps_y * w.taps_x
+    if isinstance(w, Conv):
+        passes = taps * -(-w.run // target.rows)
+        elements = pixels * taps * w.run * -(-w.channels // target.cols)
+    elif isinstance(w, Depthwise):
+        passes, elements = 1, (w.height + w.taps_y - 1) * (w.width + w.taps_x - 1) * w.channels
+    else:
+        passes, elements = taps, pixels * taps * w.channels
+    events["macs"] += stream.work.macs
+    events["scratchpad_read_input"] += elements << w.element
+    events["weight_read"] += stream.lines * w.channels
+    events["accumulator_read"] += (passes - 1 + w.accumulate) * pixels * w.channels
+    events["accumulator_write"] += passes * pixels * w.channels
+
+
+def _count_post(events: dict[str, int], post: Post, target: Target) -> None:
+    values = post.height * post.width * post.channels
+    events["post_values"] += values
+    events["accumulator_read"] += values
+    events["parameter_read"] += parameter_planes(post, target) * post.channels
+    events["scratchpad_read_residual"] += values * post.add
+    events["scratchpad_write_output"] += values << post.element

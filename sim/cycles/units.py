@@ -1,0 +1,140 @@
+"""The four units: when each can take its next instruction, and when that one ends."""
+
+from typing import NamedTuple
+
+from systolab.compiler.systolic.isa import Instruction, Pool, Post, Table, Transfer, Window
+from systolab.compiler.target import TABLE_BYTES, Target
+from systolab.sim.cycles.bus import Bursts, Channel, bursts_of
+from systolab.sim.cycles.latencies import (
+    FIFO_LATENCY,
+    JOBS_IN_FLIGHT,
+    LOOKUP_LATENCY,
+    MIX_LATENCY,
+    POOL_LATENCY,
+    RESCALE_LATENCY,
+    SCALE_PLANES,
+    array_latency,
+)
+from systolab.sim.cycles.windows import Stream, stream_of, vector_words
+
+NEVER = 1 << 62  # or not known yet
+
+
+class UnitModel:
+    """A unit's instructions, and the cycles known so far. Each list is in program order."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.places: list[int] = []  # in the program
+        self.instructions: list[Instruction] = []
+        self.ports: list[int] = []  # all three masks in one
+        self.queued: list[int] = []  # when it could be at the head of the queue
+        self.starts: list[int] = []
+        self.ends: list[int] = []
+        self.ready = 0  # the first cycle in which the unit can take the next
+
+    def add(self, place: int, instruction: Instruction) -> None:
+        i = instruction
+        self.places.append(place)
+        self.instructions.append(i)
+        self.ports.append(i.acc_banks << 32 | i.write_banks << 16 | i.read_banks)
+
+    def start(self, cycle: int) -> None:
+        instruction = self.instructions[len(self.starts)]
+        self.starts.append(cycle)
+        self.run(instruction, cycle)
+
+    def run(self, instruction: Instruction, cycle: int) -> None:
+        """Sets `ready`, and adds to `ends`."""
+        raise NotImplementedError
+
+    def releases(self, ports: int) -> int:
+        """The first cycle in which none of the instructions started so far holds these ports."""
+        started = len(self.starts)
+        for job in range(started - 1, max(started - JOBS_IN_FLIGHT, 0) - 1, -1):
+            if self.ports[job] & ports:
+                return self.ends[job] + 1 if job < len(self.ends) else NEVER
+        return 0
+
+
+class LoadModel(UnitModel):
+    """It shares its channel with fetch, so a load is served a stretch at a time."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.channel = Channel(lead=1 + target.mem_latency, tail=0)
+        self.asked = NEVER
+        self._bursts = Bursts([], 0)
+        self._done = 0
+
+    def run(self, instruction: Instruction, cycle: int) -> None:
+        assert isinstance(instruction, Transfer)
+        self._bursts, self._done = bursts_of(instruction, self.target.bus_bytes), 0
+        self.asked, self.ready = cycle + 1, NEVER
+
+    def serve(self, until: int) -> None:
+        self._done = self.channel.serve(self._bursts, self._done, self.asked, until)
+        if self._done + 1 == len(self._bursts.bounds):
+            self.asked, self.ready = NEVER, self.channel.granted + 1
+            self.ends.append(self.channel.last_beat + 1)
+
+
+class StoreModel(UnitModel):
+    """Its channel's beats are the reads of the scratchpad, which come before those on the bus."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._channel = Channel(lead=FIFO_LATENCY, tail=1 + FIFO_LATENCY + target.mem_latency)
+
+    def run(self, instruction: Instruction, cycle: int) -> None:
+        assert isinstance(instruction, Transfer)
+        channel = self._channel
+        channel.serve(bursts_of(instruction, self.target.bus_bytes), 0, cycle + 1, NEVER)
+        self.ready = channel.granted + 1
+        self.ends.append(channel.last_beat + channel.tail + 1)
+
+
+class Streamed(NamedTuple):
+    """The streamer works on an instruction from cycle `first` up to `stop`."""
+
+    first: int
+    stop: int
+    stream: Stream
+
+
+class ComputeModel(UnitModel):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.streamed: list[Streamed] = []
+        self._array_latency = array_latency(target)
+        self._last_request = 0
+        self._drained = 0
+
+    def run(self, instruction: Instruction, cycle: int) -> None:
+        assert isinstance(instruction, Window)
+        stream, pool = stream_of(instruction, self.target), isinstance(instruction, Pool)
+        offered = max(cycle + 1, self._drained) if pool else cycle + stream.first_lines
+        taken = max(offered, self._last_request)
+        self.ready = taken + stream.until_last + 1
+        self._last_request = taken + stream.until_last + stream.last_cycles
+        self.streamed.append(Streamed(taken + 1, self._last_request + 1, stream))
+        self.ends.append(self._last_request + (POOL_LATENCY if pool else self._array_latency))
+        if not pool:
+            self._drained = self.ends[-1] + 1
+
+
+class PostModel(UnitModel):
+    def run(self, instruction: Instruction, cycle: int) -> None:
+        if isinstance(instruction, Post):
+            post, target = instruction, self.target
+            cycle += -(-post.channels // target.cols) * parameter_planes(post, target)
+            cycle += post.height * post.width * vector_words(post.channels, post.element, target)
+            cycle += RESCALE_LATENCY + post.add * MIX_LATENCY + post.lookup * LOOKUP_LATENCY
+        elif isinstance(instruction, Table):
+            cycle += TABLE_BYTES
+        self.ends.append(cycle + 1)
+        self.ready = cycle + 2
+
+
+def parameter_planes(post: Post, target: Target) -> int:
+    return post.biased * target.acc_bytes + post.per_channel * SCALE_PLANES
