@@ -18,8 +18,7 @@ module systolab_lane #(
     input  wire [     `SL_JOB] mix_i,
     input  wire [        53:0] a_multiplier_i,
     input  wire [        53:0] b_multiplier_i,
-    input  wire                bias_plane_i,   // `parameter_i` is the bias's next byte
-    input  wire                scale_plane_i,  // or the next of multiplier and shift
+    input  wire [         2:0] plane_i,  // `parameter_i` is a byte of {shift, multiplier, bias}
     input  wire [         7:0] parameter_i,
     input  wire                table_write_i,
     input  wire [         7:0] table_row_i,
@@ -29,7 +28,8 @@ module systolab_lane #(
     output wire [ACC_BITS-1:0] result_o
 );
   reg [ACC_BITS-1:0] bias_q, biased_q;
-  reg [39:0] scale_q;
+  reg [31:0] multiplier_q;
+  reg [5:0] shift_q;
 
   wire biased = job_i[`SL_POST_BIASED];
   wire per_channel = job_i[`SL_POST_PER_CHANNEL];
@@ -44,15 +44,16 @@ module systolab_lane #(
 
   always @(posedge clk_i)
     if (enable_i) begin
-      if (bias_plane_i) bias_q <= {parameter_i, bias_q[ACC_BITS-1:8]};
-      if (scale_plane_i) scale_q <= {parameter_i, scale_q[39:8]};
+      if (plane_i[0]) bias_q <= {parameter_i, bias_q[ACC_BITS-1:8]};
+      if (plane_i[1]) multiplier_q <= {parameter_i, multiplier_q[31:8]};
+      if (plane_i[2]) shift_q <= parameter_i[5:0];
       biased_q <= biased ? sum_i + bias_q : sum_i;
     end
 
   systolab_scale #(.VALUE_BITS(ACC_BITS), .DOUBLEROUND(DOUBLEROUND)) scale (
       .clk_i(clk_i), .enable_i(enable_i), .value_i(biased_q),
-      .multiplier_i(per_channel ? scale_q[30:0] : job_i[`SL_POST_MULTIPLIER]),
-      .shift_i(per_channel ? scale_q[37:32] : job_i[`SL_POST_SHIFT]),
+      .multiplier_i(per_channel ? multiplier_q[30:0] : job_i[`SL_POST_MULTIPLIER]),
+      .shift_i(per_channel ? shift_q : job_i[`SL_POST_SHIFT]),
       .rounding_i(job_i[`SL_POST_ROUNDING]), .scaled_o(scaled)
   );
 

@@ -100,11 +100,13 @@ module systolab_post #(
   // Lanes.
   reg [`SL_JOB] mix_q;
   reg [53:0] a_multiplier_q, b_multiplier_q;
-  reg bias_plane_q, scale_plane_q, table_write_q;
+  reg [2:0] plane_q;
+  reg table_write_q;
   reg [7:0] table_row_q;
 
   wire starts_mix = start_i && job_i[`SL_OPCODE] == `SL_MIX;
   wire scale_plane = job[`SL_POST_PER_CHANNEL] && planes <= `SL_SCALE_PLANES;
+  wire [2:0] plane = !scale_plane ? 3'b001 : planes == 9'd1 ? 3'b100 : 3'b010;
   wire [15:0] least = job[`SL_POST_LOW];
   wire [15:0] greatest = job[`SL_POST_HIGH];
   wire [31:0] low = element[1] ? 32'h8000_0000 : {{16{least[15]}}, least};
@@ -117,8 +119,7 @@ module systolab_post #(
       a_multiplier_q <= {23'd0, job_i[`SL_MIX_A_MULTIPLIER]} << job_i[`SL_MIX_A_LEFT];
       b_multiplier_q <= {23'd0, job_i[`SL_MIX_B_MULTIPLIER]} << job_i[`SL_MIX_B_LEFT];
     end
-    {bias_plane_q, scale_plane_q, table_write_q} <=
-        parameter_read_o ? {!scale_plane, scale_plane, fills_table} : 3'd0;
+    {plane_q, table_write_q} <= parameter_read_o ? {plane, fills_table} : 4'd0;
     if (parameter_read_o) table_row_q <= 8'd128 - planes[7:0];  // from -128 up
   end
 
@@ -128,8 +129,7 @@ module systolab_post #(
       systolab_lane #(.ACC_BITS(ACC_BITS), .DOUBLEROUND(DOUBLEROUND)) lane (
           .clk_i(clk_i), .enable_i(enable), .job_i(job), .low_i(low), .high_i(high),
           .mix_i(mix_q), .a_multiplier_i(a_multiplier_q), .b_multiplier_i(b_multiplier_q),
-          .bias_plane_i(bias_plane_q), .scale_plane_i(scale_plane_q),
-          .parameter_i(parameter_data_i[8*c+:8]),
+          .plane_i(plane_q), .parameter_i(parameter_data_i[8*c+:8]),
           .table_write_i(table_write_q), .table_row_i(table_row_q),
           .table_data_i(parameter_data_i[7:0]),
           .sum_i(acc_data_i[ACC_BITS*c+:ACC_BITS]), .residual_i(residual_data_i[8*c+:8]),
