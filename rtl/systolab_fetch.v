@@ -34,13 +34,14 @@ module systolab_fetch #(
   wire [2:0] burst = left < BURST[23:0] ? left[2:0] : BURST[2:0];
   wire [15:0] reach = {7'd0, burst, 6'd0} - 16'd1;
 
-  wire whole, unused_full, unused_empty;
+  wire whole, buffered, unused_full, unused_empty;
   wire [ENTRY-1:0] entry, head;
 
   assign request_o = requested_q != count_i && ahead <= MOST_AHEAD[4:0];
   assign address_o = code_i + {2'd0, requested_q, 6'd0};
   assign more_beats_o = reach[$clog2(BUS_BYTES)+:8];
   assign job_o = {taken_q, taken_q[0] ? head[ENTRY-1-:512] : head[511:0]};
+  assign valid_o = buffered && !finished_o;  // a last pair may be half junk
   assign finished_o = taken_q == count_i;
 
   always @(posedge clk_i)
@@ -69,7 +70,7 @@ module systolab_fetch #(
   systolab_fifo #(.WIDTH(ENTRY), .DEPTH(`SL_FETCH_DEPTH * 512 / ENTRY)) buffer (
       .clk_i(clk_i), .clear_i(clear_i),
       .push_i(beat_i && whole), .data_i(entry), .full_o(unused_full), .empty_o(unused_empty),
-      .valid_o(valid_o), .head_o(head), .pop_i(take_i && (!PAIRED || taken_q[0]))
+      .valid_o(buffered), .head_o(head), .pop_i(take_i && (!PAIRED || taken_q[0]))
   );
 
   wire [15:0] unused_reach = reach;
