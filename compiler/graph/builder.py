@@ -30,7 +30,7 @@ class GraphBuilder:
         self.types: dict[str, TensorType] = {}
         self.constants: dict[str, Constant] = {}
         self.inputs: list[str] = []
-        self._nodes: list[Node] = []
+        self.nodes: list[Node] = []
         self._layer: Layer | None = None
         self._layer_names: set[str] = set()
         self._suffixes: Counter[str] = Counter()
@@ -67,30 +67,36 @@ class GraphBuilder:
 
         Zero points and pads default to 0; strides, dilations and groups to 1; rounding to single.
         """
-        for operand in inputs:
-            if not isinstance(operand, str) or operand not in self.types:
-                raise InputError(f"{op}: the graph has no tensor {operand!r}")
         known = OPERATORS[op].attrs if op in OPERATORS else ()
         attrs = {key: _DEFAULTS[key] for key in known if key in _DEFAULTS} | {
             key: _plain(value) for key, value in attrs.items()
         }
-        type = infer_type(op, [self.types[operand] for operand in inputs], attrs, dtype)
+        type = infer_type(op, [self.type(operand) for operand in inputs], attrs, dtype)
         result = self._define(name or self._within_layer(op), type)
         layer = self._layer or self._new_layer(result, op)
-        self._nodes.append(Node(op, inputs, (result,), layer, {key: attrs[key] for key in known}))
+        self.nodes.append(Node(op, inputs, (result,), layer, {key: attrs[key] for key in known}))
         return result
 
-    def finish(self, outputs: Iterable[str]) -> Graph:
-        """The verified graph, without the constants that nothing reads."""
+    def type(self, name: str) -> TensorType:
+        if not isinstance(name, str) or name not in self.types:
+            raise InputError(f"the graph has no tensor {name!r:.60}")
+        return self.types[name]
+
+    def finish(self, outputs: Iterable[str], prune: bool = False) -> Graph:
+        """The verified graph. Unread constants are left out, and with `prune` unread nodes."""
         outputs = tuple(outputs)
-        unread = set(self.constants).difference(outputs, *(node.inputs for node in self._nodes))
+        live, nodes = {*self.inputs, *outputs}, []
+        for node in reversed(self.nodes):
+            if node.output in live or not prune:
+                live.update(node.inputs, node.outputs)
+                nodes.append(node)
         graph = Graph(
             self.name,
             tuple(self.inputs),
             outputs,
-            tuple(self._nodes),
-            {name: type for name, type in self.types.items() if name not in unread},
-            {name: value for name, value in self.constants.items() if name not in unread},
+            tuple(reversed(nodes)),
+            {name: type for name, type in self.types.items() if name in live},
+            {name: value for name, value in self.constants.items() if name in live},
         )
         verify(graph)
         return graph

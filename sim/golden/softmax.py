@@ -53,7 +53,7 @@ def _fixed(real: float, integer_bits: int = 0) -> int:
 
 def _times(a: Array, b: Array | int) -> Array:
     """Qm × Qn gives Q(m + n); ties go up."""
-    return (wide(a * b) + (1 << 30)) >> 31
+    return np.asarray((wide(a * b) + (1 << 30)) >> 31)
 
 
 def _halve(x: Array, times: Array | int) -> Array:

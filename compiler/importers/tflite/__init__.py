@@ -6,7 +6,11 @@ from systolab.compiler.errors import InputError
 from systolab.compiler.graph.batching import with_batch
 from systolab.compiler.importers.model import Model, check_shape
 from systolab.compiler.importers.tflite.reader import read_subgraph
-from systolab.compiler.importers.tflite.survey import for_estimates, without_dead_operators
+from systolab.compiler.importers.tflite.survey import (
+    for_estimates,
+    notes_on,
+    without_dead_operators,
+)
 from systolab.compiler.importers.tflite.translation import translate
 
 
@@ -22,14 +26,7 @@ def import_tflite(data: bytes, name: str, *, batch: int | None = None) -> Model:
         graph = with_batch(graph, batch)
     for type in graph.types.values():
         check_shape(type.shape, type.dtype.numpy.itemsize)
-    inputs = [subgraph.tensors[index] for index in subgraph.inputs]
-    notes = [
-        f"the file leaves the size of {tensor.name!r} open; it is taken as {list(tensor.shape)}"
-        for tensor in inputs
-        if set(tensor.dynamic) - {0}
-    ]
-    if batch is None and 0 in inputs[0].dynamic:
-        notes.append(f"the batch size is open; {inputs[0].shape[0]} is used (--batch sets it)")
+    notes = notes_on(subgraph, batch)
     if estimate_only:
         notes.append("only the model's shapes are used: it is estimated as an int8 network")
     return Model(graph, name, tuple(notes), estimate_only)

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from systolab.compiler.errors import InputError
 from systolab.compiler.graph import quantized
-from systolab.compiler.graph.scaling import FixedPoint, Output, Quantized, round_away
+from systolab.compiler.graph.scaling import FixedPoint, Output, Quantized, clamp, round_away
 from systolab.compiler.importers.tflite import fixed_point
 from systolab.compiler.importers.tflite.fixed_point import divide, high_half, multiply
-from systolab.compiler.importers.tflite.site import QUANTISED, Site, Translation
+from systolab.compiler.importers.tflite.site import QUANTISED, Site, Translation, limits_of
 from systolab.compiler.tensor import Array, DType
 
 Kernel = Callable[[Site, Array, np.float32, Output], Array]
@@ -23,6 +24,15 @@ def relu(limits: tuple[float, float], site: Site) -> Quantized:
     if output.dtype is DType.I8 and (x.scale, x.zero_point) != (output.scale, output.zero_point):
         return _tabulate(_rescaled, site, output)
     return quantized.requantize(site.builder, x, output)
+
+
+def relu6(site: Site) -> Quantized:
+    """tflite-micro's kernel clamps in the input's scale, whatever the result's is."""
+    if site.tensor(0).type == "UINT8":
+        return relu((0, 6), site)
+    x = site.operand(0, QUANTISED)
+    output = replace(site.output(), scale=x.scale, zero_point=x.zero_point)
+    return clamp(site.builder, x.name, replace(output, limits=limits_of(output, 0, 6)))
 
 
 def _tabulate(kernel: Kernel, site: Site, output: Output | None = None) -> Quantized:
@@ -80,7 +90,7 @@ def _sigmoid(tanh: bool, site: Site, x: Array, scale: np.float32, output: Output
 
 TRANSLATIONS: dict[str, Translation] = {
     "RELU": partial(relu, (0, math.inf)),
-    "RELU6": partial(relu, (0, 6)),
+    "RELU6": relu6,
     "RELU_N1_TO_1": partial(relu, (-1, 1)),
     "RELU_0_TO_1": partial(relu, (0, 1)),
     "LEAKY_RELU": partial(_tabulate, _leaky_relu),

@@ -124,7 +124,7 @@ def _weights(site: Site, x: Quantized, rank: int, channel_axis: int, bias: int =
     biases = constant_of(site.tensor(bias)) if site.has(bias) else None
     if biases and site.tensor(bias).data and biases.type.dtype not in (DType.I32, DType.I64):
         raise InputError(f"a bias of type {site.tensor(bias).type} is not supported")
-    narrow_sums = not biases or biases.type.dtype is DType.I32
+    narrow_sums = biases is not None and biases.type.dtype is DType.I32
     return Weights(values, scales, zero_point_of(tensor), biases, narrow_sums)
 
 

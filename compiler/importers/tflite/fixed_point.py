@@ -29,7 +29,7 @@ def multiply(x: Array, factor: FixedPoint) -> Array:
 def logistic(x: Array) -> Array:
     """From Q4 to Q0."""
     upper = np.minimum(_two_over_one_plus(_exp(-np.abs(x), 4)) << 1, _ONE)
-    return np.select([x > 0, x < 0], [upper, _ONE - upper], 2**30)
+    return np.where(x == 0, 2**30, np.where(x > 0, upper, _ONE - upper))
 
 
 def tanh(x: Array) -> Array:

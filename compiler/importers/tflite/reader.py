@@ -68,11 +68,11 @@ def _names(enumeration: type) -> dict[int, str]:
 
 
 @cache
-def _accessors(table: type) -> list[str]:
-    """A table's scalar fields, and its vectors as arrays."""
+def _accessors(kind: str) -> list[str]:
+    """An options table's scalar fields, and its vectors as arrays."""
     return [
         name
-        for name, member in vars(table).items()
+        for name, member in vars(getattr(tflite, kind)).items()
         if name[0].isupper() and hasattr(member, "__code__") and member.__code__.co_argcount == 1
     ]
 
@@ -156,7 +156,7 @@ class _Reader:
         table = getattr(tflite, kind)()
         table.Init(place.Bytes, place.Pos)
         options = {}
-        for name in _accessors(type(table)):
+        for name in _accessors(kind):
             value = getattr(table, name)()
             if name.endswith("AsNumpy"):
                 options[name.removesuffix("AsNumpy")] = self._integers(value)

@@ -92,9 +92,8 @@ class Site:
             raise InputError(f"{self.operator.code} to {tensor.type} is not supported")
         if (bounds := real_limits or _FUSED.get(self.option("FusedActivationFunction"))) is None:
             raise InputError("a fused activation must be RELU, RELU6 or RELU_N1_TO_1")
-        steps = round_away(np.array(bounds, np.float32) / np.float32(scale)).astype(np.float64)
-        low, high = np.clip(steps + zero_point, *dtype.limits)
-        return Output(scale, zero_point, dtype, (int(low), int(high)), name=tensor.name)
+        output = Output(scale, zero_point, dtype, name=tensor.name)
+        return replace(output, limits=limits_of(output, *bounds))
 
     def step(self, op: str, x: Quantized, *others: str, **attrs: Any) -> Quantized:
         """A node that keeps the scale of `x`."""
@@ -113,3 +112,10 @@ def axis_in(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise InputError(f"a tensor of {rank} axes has no axis {axis}")
     return axis % rank
+
+
+def limits_of(output: Output, low: float, high: float) -> tuple[int, int]:
+    """Real limits as the output's values; the kernels divide in float32."""
+    steps = round_away(np.array([low, high], np.float32) / np.float32(output.scale))
+    least, greatest = np.clip(steps.astype(np.float64) + output.zero_point, *output.dtype.limits)
+    return int(least), int(greatest)

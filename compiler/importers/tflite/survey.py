@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from systolab.compiler.importers.tflite import layout
 from systolab.compiler.importers.tflite.reader import ABSENT, Operator, Subgraph
-from systolab.compiler.importers.tflite.tensors import FLOATS, as_int8
+from systolab.compiler.importers.tflite.tensors import FLOATS, as_int8, scale_of, zero_point_of
 
 _HOW_TO_QUANTISE = (
     "convert it again with optimizations=[tf.lite.Optimize.DEFAULT], a representative_dataset and "
@@ -57,6 +57,26 @@ def for_estimates(subgraph: Subgraph) -> tuple[Subgraph, str | None]:
                     "run; convert it again with its weights"
                 )
     return subgraph, None
+
+
+def notes_on(subgraph: Subgraph, batch: int | None) -> list[str]:
+    """What the user should know of a model that has been translated."""
+    inputs = [subgraph.tensors[index] for index in subgraph.inputs]
+    notes = [
+        f"the file leaves the size of {tensor.name!r} open; it is taken as {list(tensor.shape)}"
+        for tensor in inputs
+        if set(tensor.dynamic) - {0}
+    ]
+    if batch is None and 0 in inputs[0].dynamic:
+        notes.append(f"the batch size is open; {inputs[0].shape[0]} is used (--batch sets it)")
+    for operator in (op for op in subgraph.operators if op.code == "RELU6"):
+        ends = [subgraph.tensors[i] for i in (operator.inputs[0], operator.outputs[0])]
+        if ends[0].type != "UINT8" and len({(scale_of(x), zero_point_of(x)) for x in ends}) > 1:
+            notes.append(
+                f"the RELU6 {ends[1].name!r} changes scale; as in tflite-micro, and unlike in "
+                "LiteRT, its values are clamped but not rescaled"
+            )
+    return notes
 
 
 def _stand_in(subgraph: Subgraph, computed: set[int]) -> Subgraph:

@@ -1,0 +1,96 @@
+"""Published models: their expected outputs, and every tensor against tflite-micro."""
+
+import csv
+
+import numpy as np
+import pytest
+
+from systolab.compiler.errors import InputError
+from systolab.compiler.graph.macs import layer_macs
+from systolab.compiler.importers.load import load_model
+from systolab.compiler.importers.tflite.reader import read_subgraph
+from systolab.sim.golden import evaluate
+
+LEGACY = "coral_mobilenet_v1_025_uint8"  # tflite-micro has no uint8 kernels
+MODELS = [
+    "arm_ds_cnn_s_16x8",
+    "arm_ssd_mobilenet_v3_int8",
+    "coral_mobilenet_v2_ptq",
+    "emza_ssd_slim_int8",
+    "mit_mcunet_detection",
+    "mlperf_ad_floatio",
+    "mlperf_ad_int8",
+    "mlperf_kws_int8",
+    "mlperf_resnet8_int8",
+    "mlperf_vww_int8",
+    "tflm_micro_speech",
+    "tflm_person_detect",
+]
+
+
+def path_of(corpus, name):
+    return corpus / "tflite" / f"{name}.tflite"
+
+
+def recorded_macs(corpus, name):
+    with (corpus / "SOURCES.tsv").open() as file:
+        rows = {row["file"]: row for row in csv.DictReader(file, delimiter="\t")}
+    return int(rows[f"tflite/{name}.tflite"]["macs"])
+
+
+@pytest.mark.parametrize("name", [*MODELS, LEGACY])
+def test_all_samples_as_one_batch_give_the_expected_outputs(corpus, name):
+    expected = np.load(corpus / "expected" / f"{name}.npz")
+    own = load_model(path_of(corpus, name)).graph
+    samples = expected["input_0"].reshape(-1, *own.types[own.inputs[0]].shape[1:])
+    graph = load_model(path_of(corpus, name), batch=len(samples)).graph
+    values = evaluate(graph, {graph.inputs[0]: samples})
+    for position, output in enumerate(graph.outputs):
+        want = expected[f"output_{position}"].reshape(-1, *own.types[output].shape[1:])
+        np.testing.assert_array_equal(values[output], want, strict=True)
+    assert sum(layer_macs(own).values()) == recorded_macs(corpus, name)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_tensor_equals_tflite_micros(corpus, name, tflite_micro):
+    data, graph = path_of(corpus, name).read_bytes(), load_model(path_of(corpus, name)).graph
+    shape = graph.types[graph.inputs[0]].shape
+    sample = np.load(corpus / "expected" / f"{name}.npz")["input_0"].reshape(-1, *shape)[0]
+    values = evaluate(graph, {graph.inputs[0]: sample})
+    file = read_subgraph(data)
+    operators = file.operators
+    wanted = tflite_micro(data, [sample], [op.outputs[0] for op in operators], 1 << 25)
+    for operator, want in zip(operators, wanted, strict=True):
+        tensor = file.tensors[operator.outputs[0]]
+        if tensor.type == "UINT8":
+            (got,) = (values[output] for output in graph.outputs)
+        elif tensor.name in values:
+            got = values[tensor.name]
+        else:  # a QUANTIZE that changes nothing makes no node
+            assert operator.code == "QUANTIZE"
+            continue
+        np.testing.assert_array_equal(got, want, tensor.name, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "twin", "words"),
+    [
+        ("mlperf_resnet8_float", "mlperf_resnet8_int8", "computes in floats"),
+        ("mlperf_kws_hybrid", "mlperf_kws_int8", "int8 weights but float activations"),
+    ],
+)
+def test_a_float_model_has_the_shapes_of_its_int8_twin(corpus, name, twin, words):
+    model = load_model(path_of(corpus, name))
+    assert words in model.estimate_only and "representative_dataset" in model.estimate_only
+    graphs = model.graph, load_model(path_of(corpus, twin)).graph
+    shapes = [[g.types[n.output] for n in g.nodes if n.op != "clamp"] for g in graphs]
+    assert shapes[0] == shapes[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("tflm_mnist_lstm_int8", "LSTM.*unroll"), ("tflm_person_detect_vela", "file given to Vela")],
+)
+def test_a_model_that_cannot_run_says_what_to_do(corpus, name, advice):
+    with pytest.raises(InputError, match=advice):
+        load_model(path_of(corpus, name))
