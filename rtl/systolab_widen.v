@@ -17,7 +17,7 @@ module systolab_widen #(
 
   // Whether the word holds this byte of the vector.
   function holds;
-    input integer offset;
+    input [31:0] offset;
     holds = offset >> WORD_BITS == {29'd0, place_i};
   endfunction
 
