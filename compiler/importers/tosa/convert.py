@@ -16,6 +16,8 @@ from systolab.compiler.tosa.call import Call, bind, is_scalar
 from systolab.compiler.tosa.program import SHAPE, Block, Operation, Value
 
 _UNSIGNED = {"i8": DType.U8, "i16": DType.U16}
+# INEXACT_ROUND allows any rounding that is near enough; ties to even is nearest to Arm's.
+_ROUNDINGS = {"SINGLE_ROUND": "single", "DOUBLE_ROUND": "double", "INEXACT_ROUND": "even"}
 _STAND_IN = 2  # for a constant that the file leaves out; even a shift may have this value
 
 
@@ -34,7 +36,7 @@ def convert(function: Block, name: str) -> Graph:
     _check_runnable(function, operations)
     converter = _Converter(GraphBuilder(name))
     operations = [operation for operation in operations if not converter.fold(operation)]
-    inputs = converter.inputs(function, operations)
+    inputs = [converter.input(value) for value in function.arguments]
     for group in group_layers(operations, function.results):
         converter.layer(group)
     outputs: list[str] = []
@@ -81,9 +83,7 @@ def _check_operation(call: Call) -> None:
             raise InputError("TOSA leaves a rescale undefined unless each shift is from 2 to 62")
 
 
-def _dtype(value: Value, unsigned: bool = False) -> DType:
-    if unsigned:
-        return _UNSIGNED[value.element]
+def _dtype(value: Value) -> DType:
     return DType.I64 if value.element == SHAPE else DType(value.element)
 
 
@@ -95,8 +95,6 @@ def _spread(values: Callable[[], Any], type: TensorType) -> Constant:
 
 
 class _Converter:
-    """TOSA's integers have no sign, and a rescale says how it reads them. The graph's have one."""
-
     def __init__(self, builder: GraphBuilder) -> None:
         self.builder = builder
         self._constants: dict[Value, Constant] = {}
@@ -118,19 +116,9 @@ class _Converter:
             self._constants[result] = source.transposed(call["perms"])
         return result in self._constants
 
-    def inputs(self, function: Block, operations: list[Operation]) -> list[str]:
-        """An input that is only ever read as unsigned is an unsigned input of the graph."""
-        readings = {(value, False) for value in function.results} | {
-            (value, index == 0 and operation.attrs.get("input_unsigned", False))
-            for operation in operations
-            for index, value in enumerate(operation.operands)
-        }
-        for value in function.arguments:
-            unsigned = (value, True) in readings and (value, False) not in readings
-            self._names[value] = self.builder.input(
-                value.name, value.shape, _dtype(value, unsigned)
-            )
-        return [self._names[value] for value in function.arguments]
+    def input(self, value: Value) -> str:
+        self._names[value] = self.builder.input(value.name, value.shape, _dtype(value))
+        return self._names[value]
 
     def layer(self, group: Group) -> None:
         self.builder.layer(group.name, group.op)
@@ -141,51 +129,54 @@ class _Converter:
             elif call.op == "matmul" and self._is_dense(call):
                 name = self._dense(call)
             else:
-                name = self._node(call)
+                name = self._rescale(call) if call.op == "rescale" else self._node(call)
             self._names[call.output] = name
         if self.builder.types[name].shape != call.output.shape:  # after `_dense`
             self._names[call.output] = self.builder.add("reshape", name, shape=call.output.shape)
 
     def output(self, value: Value, taken: Container[str]) -> str:
         """Each output is a tensor of its own, which some node makes."""
-        name = self._names.get(value) or self._tensor(value)
+        name = self._tensor(value)
         if name in taken or name in self.builder.constants:
             self.builder.layer(value.name, "identity")
             return self.builder.add("identity", name)
         return name
 
-    def _tensor(self, value: Value, unsigned: bool = False) -> str:
+    def _tensor(self, value: Value) -> str:
         if value not in self._names:
             self._names[value] = self.builder.constant(self._constants[value], value.name)
-        name, dtype = self._names[value], _dtype(value, unsigned)
-        if self.builder.types[name].dtype is dtype:
-            return name
-        return self.builder.add("cast", name, dtype=dtype)
+        return self._names[value]
 
     def _node(self, call: Call) -> str:
-        operator, attrs = OPERATORS[call.op], dict(call.attrs)
-        dtype = _dtype(call.output, attrs.get("output_unsigned", False))
-        inputs = [self._operand(call, name) for name in call.operands if name not in call.attrs]
-        match call.op:
-            case "rescale":  # INEXACT_ROUND allows any rounding near enough, this one among them
-                attrs["rounding"] = (
-                    "double" if call["rounding_mode"] == "DOUBLE_ROUND" else "single"
-                )
-                if call["input_unsigned"]:
-                    attrs["input_zp"] &= self.builder.types[inputs[0]].dtype.limits[1]
-                if call["output_unsigned"]:
-                    attrs["output_zp"] &= dtype.limits[1]
-            case "clamp":
-                attrs = {end: call[f"{end}_val"].data.item() for end in ("min", "max")}
-            case "resize":
-                attrs["mode"] = "bilinear" if call["mode"] == "BILINEAR" else "nearest"
-        attrs = {name: attrs[name] for name in operator.attrs if name in attrs}
-        return self.builder.add(call.op, *inputs, name=call.output.name, dtype=dtype, **attrs)
+        attrs = {key: call[key] for key in OPERATORS[call.op].attrs if key in call.attrs}
+        if call.op == "clamp":
+            attrs = {end: call[f"{end}_val"].data.item() for end in ("min", "max")}
+        elif call.op == "resize":
+            attrs["mode"] = "bilinear" if call["mode"] == "BILINEAR" else "nearest"
+        inputs = [
+            self._bias(call) if name == "bias" else self._tensor(value)
+            for name, value in call.operands.items()
+            if name not in call.attrs
+        ]
+        result = call.output
+        return self.builder.add(call.op, *inputs, name=result.name, dtype=_dtype(result), **attrs)
 
-    def _operand(self, call: Call, name: str) -> str:
-        if name == "bias":
-            return self._bias(call)
-        return self._tensor(call.operands[name], call.attrs.get(f"{name}_unsigned", False))
+    def _rescale(self, call: Call) -> str:
+        """TOSA's tensors have no sign, and a rescale says how it reads them. Here casts say so."""
+        add, result = self.builder.add, call.output
+        x, *scale = (self._tensor(call.operands[name]) for name in OPERATORS["rescale"].operands)
+        attrs = {key: call[key] for key in ("input_zp", "output_zp")}
+        attrs["rounding"] = _ROUNDINGS[call["rounding_mode"]]
+        if call["input_unsigned"]:
+            unsigned = _UNSIGNED[call.operands["input"].element]
+            x = add("cast", x, dtype=unsigned)
+            attrs["input_zp"] &= unsigned.limits[1]
+        if not call["output_unsigned"]:
+            return add("rescale", x, *scale, name=result.name, dtype=_dtype(result), **attrs)
+        unsigned = _UNSIGNED[result.element]
+        attrs["output_zp"] &= unsigned.limits[1]
+        x = add("rescale", x, *scale, dtype=unsigned, **attrs)
+        return add("cast", x, name=result.name, dtype=_dtype(result))
 
     def _bias(self, call: Call) -> str:
         """TOSA lets one value stand for every channel's."""
@@ -203,18 +194,11 @@ class _Converter:
 
     def _dense(self, call: Call) -> str:
         """A matmul by constant weights, in the form of every other dense layer: rows as a batch."""
-        (_, rows, depth), columns = call.shape("a"), call.shape("b")[2]
-        weights = self._constants[call.operands["b"]].transposed((2, 0, 1))
-        return self.builder.add(
-            "conv2d",
-            self.builder.add(
-                "reshape", self._tensor(call.operands["a"]), shape=(rows, 1, 1, depth)
-            ),
-            self.builder.constant(
-                weights.reshaped((columns, 1, 1, depth)), call.operands["b"].name
-            ),
-            self.builder.constant(_spread(lambda: 0, TensorType((columns,), DType.I32))),
-            name=call.output.name,
-            input_zp=call["a_zp"],
-            weight_zp=call["b_zp"],
-        )
+        a, b, builder = call.operands["a"], call.operands["b"], self.builder
+        (_, rows, depth), columns = a.shape, b.shape[2]
+        x = builder.add("reshape", self._tensor(a), shape=(rows, 1, 1, depth))
+        filters = self._constants[b].transposed((2, 0, 1)).reshaped((columns, 1, 1, depth))
+        weight = builder.constant(filters, b.name)
+        bias = builder.constant(_spread(lambda: 0, TensorType((columns,), DType.I32)))
+        zero_points = {"input_zp": call["a_zp"], "weight_zp": call["b_zp"]}
+        return builder.add("conv2d", x, weight, bias, name=call.output.name, **zero_points)

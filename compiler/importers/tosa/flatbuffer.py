@@ -46,8 +46,6 @@ _FIELDS = {
     **dict.fromkeys(("conv2d", "conv3d", "depthwise_conv2d"), "pad stride dilation - acc_type"),
     "transpose_conv2d": "out_pad stride - acc_type",
     "rescale": "scale32 rounding_mode per_channel input_unsigned output_unsigned",
-    "const": "",
-    "const_shape": "",
 }
 
 
@@ -69,86 +67,88 @@ def _named(names: Sequence[str], number: int) -> str:
     return names[number - 1] if 0 < number <= len(names) else f"number {number}"
 
 
+class _Tensors:
+    """A block's tensors and shapes, by name."""
+
+    def __init__(self, block: Table) -> None:
+        tensors, shapes = ({t.text(0): t for t in block.tables(field)} for field in (2, 5))
+        self.tables = tensors | shapes
+        self._values = {name: Value(name, _tensor_type(table)) for name, table in tensors.items()}
+        self.variables = {n: self._values[n] for n, t in tensors.items() if t.number(4, "?")}
+        for name, table in shapes.items():
+            self._values[name] = Value(name, Type(SHAPE, (table.number(1, "I"),)))
+        self.accesses: list[Operation] = []
+
+    def listed(self, table: Table, field: int, written: bool = False) -> tuple[Value, ...]:
+        """Any operator may name a variable. That becomes a read or a write, in `accesses`."""
+        values = []
+        for name in table.texts(field):
+            if (value := self._values.get(name)) is None:
+                raise InputError(f"the flatbuffer has no tensor {name!r}")
+            if name in self.variables:
+                attrs, value = {"variable": value}, Value(name, value.type)
+                op = "variable_write" if written else "variable_read"
+                operands, results = ((value,), ()) if written else ((), (value,))
+                self.accesses.append(Operation(op, operands, results, attrs, f"tensor {name!r}"))
+            values.append(value)
+        return tuple(values)
+
+
 class _Reader:
     def __init__(self, root: Table) -> None:
         regions = [(region.text(0), region.tables(1)) for region in root.tables(1)]
         self._blocks = {block.text(0): block for _, blocks in regions for block in blocks}
         self._blocks |= {name: blocks[0] for name, blocks in regions if blocks}
-        self._first = regions[0][0] if regions else "main"
-        self._variables: dict[str, Operation] = {}
+        self._entry = regions[0][0] if regions and "main" not in self._blocks else "main"
+        self._variables: dict[str, Value] = {}
         self._operators = 0
         self._unknown = Problems()
 
     def program(self) -> Program:
-        name = "main" if "main" in self._blocks else self._first
-        body = self._block(name, 0)
+        body = self._block(self._entry, 0)
         self._unknown.check()
-        return Program({name: body}, variables=tuple(self._variables.values()))
+        variables = tuple(
+            Operation("variable", (), (value,), {}, f"tensor {name!r}")
+            for name, value in self._variables.items()
+        )
+        return Program({self._entry: body}, variables=variables)
 
     def _block(self, name: str, depth: int) -> Block:
         check_nesting(depth)
         if name not in self._blocks:
             raise InputError(f"the flatbuffer has no region {name!r}")
         block = self._blocks[name]
-        tensors = {table.text(0): table for table in block.tables(2)}
-        values = {name: Value(name, _tensor_type(table)) for name, table in tensors.items()}
-        for name, table in tensors.items():
-            if table.number(4, "?"):
-                declared = Operation("variable", (), (values[name],), {}, f"tensor {name!r}")
-                self._variables.setdefault(name, declared)
-        for table in block.tables(5):
-            tensors[name := table.text(0)] = table
-            values[name] = Value(name, Type(SHAPE, (table.number(1, "I"),)))
-
-        def listed(table: Table, field: int) -> tuple[Value, ...]:
-            names = table.texts(field)
-            if missing := [name for name in names if name not in values]:
-                raise InputError(f"the flatbuffer has no tensor {missing[0]!r}")
-            return tuple(values[name] for name in names)
-
-        operators = block.tables(1)
+        operators, tensors = block.tables(1), _Tensors(block)
         self._operators += len(operators)
         check_operator_count(self._operators)
+        self._variables |= tensors.variables
         operations = [
-            self._operation(table, index, listed(table, 3), listed(table, 4), depth)
+            self._operation(table, index, tensors, depth)
             for index, table in enumerate(operators)
             if _named(_OPERATORS, table.number(0, "I")) != "variable"  # its tensor declares it
         ]
-        for operation in operations:
-            if operation.op in ("const", "const_shape"):
-                for value in operation.results:
-                    value.is_constant, value.data = True, _data(tensors[value.name], value)
-                    operation.attrs = {"values": value}
-        return _in_order(
-            Block(listed(block, 3), tuple(operations), listed(block, 4)), self._variables
-        )
+        arguments, results = tensors.listed(block, 3, written=True), tensors.listed(block, 4)
+        return _in_order(Block(arguments, (*operations, *tensors.accesses), results))
 
-    def _operation(
-        self,
-        table: Table,
-        index: int,
-        operands: tuple[Value, ...],
-        results: tuple[Value, ...],
-        depth: int,
-    ) -> Operation:
-        op = _named(_OPERATORS, table.number(0, "I"))
+    def _operation(self, table: Table, index: int, tensors: _Tensors, depth: int) -> Operation:
+        op, attribute = _named(_OPERATORS, table.number(0, "I")), table.table(2)
+        operands, results = tensors.listed(table, 3), tensors.listed(table, 4, written=True)
         place = f"operator {index}" + (f" ({results[0].name})" if results else "")
         if op not in SIGNATURES:
             self._unknown.add(why_unknown(f"tosa.{op}"), place)
             return Operation(op, operands, results, {}, place)
-        if op in ("identity", "variable_read", "variable_write"):
-            if len(operands) == 1 and operands[0].name in self._variables:
-                return Operation("variable_read", (), results, {"variable": operands[0]}, place)
-            if len(results) == 1 and results[0].name in self._variables:
-                return Operation("variable_write", operands, (), {"variable": results[0]}, place)
-        attribute = table.table(2)
+        if op in ("const", "const_shape") and results:
+            value = results[0]
+            value.is_constant, value.data = True, _data(tensors.tables[value.name], value)
+            return Operation(op, operands, results, {"values": value}, place)
+        if op in ("variable_read", "variable_write"):  # the access itself is already listed
+            return Operation("identity", operands, results, {}, place)
         if op == "cast" and attribute.number(0, "?"):
             self._unknown.add("an unsigned cast is new in TOSA 1.1, which is not supported", place)
         names = [attribute.text(field) for field in range(SIGNATURES[op].regions)]
         regions = tuple(self._block(name, depth + 1) for name in names)
-        return Operation(
-            op, operands, results, _attributes(op, attribute, operands), place, regions
-        )
+        attrs = _attributes(op, attribute, operands)
+        return Operation(op, operands, results, attrs, place, regions)
 
 
 def _tensor_type(table: Table) -> Type:
@@ -196,25 +196,22 @@ def _attributes(op: str, table: Table, operands: Sequence[Value]) -> dict[str, A
     return attrs
 
 
-def _in_order(block: Block, variables: dict[str, Operation]) -> Block:
+def _in_order(block: Block) -> Block:
     """A flatbuffer may list its operators in any order."""
-    producer: dict[Value, int | None] = dict.fromkeys(block.arguments)
-    if len(producer) < len(block.arguments):
+    given, producer = set(block.arguments), dict[Value, int]()
+    if len(given) < len(block.arguments):
         raise InputError("a tensor is listed twice as an input")
     for index, operation in enumerate(block.operations):
         for value in operation.results:
-            if value in producer and value.name not in variables:
+            if value in producer or value in given:
                 raise InputError(f"{operation.place}: {value.name!r} is defined twice")
             producer[value] = index
     for value in (*block.results, *(v for op in block.operations for v in op.operands)):
-        if value not in producer and value.name not in variables:
+        if value not in producer and value not in given:
             raise InputError(f"the tensor {value.name!r} is neither an input nor a result")
-    sources = [
-        [producer[v] for v in operation.operands if v.name not in variables]
-        for operation in block.operations
-    ]
+    sources = [[producer[v] for v in op.operands if v in producer] for op in block.operations]
     try:
-        order = runnable_order([[i for i in found if i is not None] for found in sources])
+        order = runnable_order(sources)
     except CycleError:
         raise InputError("its operators form a cycle") from None
     return Block(block.arguments, tuple(block.operations[index] for index in order), block.results)

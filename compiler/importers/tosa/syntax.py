@@ -72,8 +72,8 @@ def at(token: Token) -> Iterator[None]:
 
 def parse(text: str) -> list[Statement]:
     check_operator_count(len(re.findall(r'=\s*+"?tosa\.', text)))
+    parser, last = _parser().parse_interactive(text), None
     try:
-        parser, last = _parser().parse_interactive(text), None
         for count, last in enumerate(parser.iter_parse()):
             if count > MAX_TOKENS:
                 raise InputError(f"{place(last)}: the limit is {MAX_TOKENS:,} tokens")
@@ -81,7 +81,8 @@ def parse(text: str) -> list[Statement]:
         builder = _Builder(items)
         built = [builder.transform(item) for item in items if isinstance(item, Tree)]
     except UnexpectedInput as error:
-        raise InputError(_syntax_error(error, text)) from None
+        wanted = parser.accepts()  # type: ignore[no-untyped-call]
+        raise InputError(_syntax_error(error, text, wanted)) from None
     except VisitError as error:
         raise error.orig_exc from None
     return [item for item in built if isinstance(item, Statement)]
@@ -92,7 +93,7 @@ def _parser() -> Lark:
     return Lark(Path(__file__).with_name("mlir.lark").read_text(), parser="lalr")
 
 
-def _syntax_error(error: UnexpectedInput, text: str) -> str:
+def _syntax_error(error: UnexpectedInput, text: str, terminals: set[str]) -> str:
     at, line, column = error.pos_in_stream or 0, max(error.line, 1), max(error.column, 1)
     where = f"line {line}, column {column}"
     if isinstance(error, UnexpectedToken) and error.token.type == "$END":
@@ -100,7 +101,7 @@ def _syntax_error(error: UnexpectedInput, text: str) -> str:
     operator = _OPERATOR.match(text, at - column + 1, at + 200)
     if operator and operator[1] not in ("tosa", "func", "builtin"):
         return f"{where}: {operator[1]}.{operator[2]} is not a TOSA operator"
-    wanted = sorted(map(_shown, getattr(error, "accepts", None) or ()))
+    wanted = sorted(map(_shown, terminals))
     hint = f"; expected {' or '.join(wanted)}" if 0 < len(wanted) <= 4 else ""
     found = text[at : at + 24].partition("\n")[0]
     return f"{where}: cannot read {found!r}{hint}"

@@ -1,0 +1,185 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from systolab.compiler.errors import CheckError, InputError
+from systolab.compiler.graph.macs import layer_macs
+from systolab.compiler.importers.load import load_model
+from systolab.compiler.importers.tosa import import_tosa
+from systolab.sim.golden import evaluate
+
+FILES = [
+    *(f"mlperf_kws_int8{form}" for form in (".mlir", ".generic.mlir", ".tosa")),
+    *(
+        f"mlperf_resnet8_int8{form}"
+        for form in (".mlir", ".generic.mlir", ".dynamic.mlir", ".tosa")
+    ),
+]
+
+
+class Function:
+    """Writes a function as text. A value is known by its name; a type is given as `1x2xi8`."""
+
+    def __init__(self, **arguments):
+        self.types = {f"%{name}": f"tensor<{type}>" for name, type in arguments.items()}
+        self.head = ", ".join(f"{name}: {type}" for name, type in self.types.items())
+        self.lines = []
+
+    def add(self, op, type, *operands, attrs=""):
+        name = f"%{len(self.lines)}"
+        self.types[name] = type if type.startswith("!") else f"tensor<{type}>"
+        given = ", ".join(self.types[operand] for operand in operands)
+        call = f"tosa.{op} {', '.join(operands)} {attrs} : ({given}) -> {self.types[name]}"
+        self.lines.append(f"{name} = {call}")
+        return name
+
+    def constant(self, values, type):
+        return self.add("const", type, attrs=f"values(dense<{values}> : tensor<{type}>)")
+
+    def shape(self, *extents):
+        values = f"values(dense<{list(extents)}> : tensor<{len(extents)}xindex>)"
+        return self.add("const_shape", f"!tosa.shape<{len(extents)}>", attrs=values)
+
+    def rescale(self, x, type, shift=30, zero_points=(0, 0), unsigned=("false", "false")):
+        elements = (self.types[x][:-1].rpartition("x")[2], type.rpartition("x")[2])
+        points = [self.constant(zp, f"1x{e}") for zp, e in zip(zero_points, elements, strict=True)]
+        scale = self.constant(2**30, "1xi32"), self.constant(shift, "1xi8")
+        attrs = "scale32(true) rounding_mode<SINGLE_ROUND> per_channel(false) "
+        attrs += "input_unsigned({}) output_unsigned({})".format(*unsigned)
+        return self.add("rescale", type, x, *scale, *points, attrs=attrs)
+
+    def conv(self, x, type, stride=1, pad=(0, 0, 0, 0), kernel=1):
+        """Sums a window of one channel."""
+        zero, weight = self.constant(0, "1xi8"), self.constant(1, f"1x{kernel}x{kernel}x1xi8")
+        attrs = f"pad({list(pad)}) stride({[stride] * 2}) dilation([1, 1]) acc_type(i32)"
+        return self.add(
+            "conv2d", type, x, weight, self.constant(0, "1xi32"), zero, zero, attrs=attrs
+        )
+
+    def model(self, *results, batch=None):
+        types = ", ".join(self.types[result] for result in results)
+        lines = [f"func.func @main({self.head}) -> ({types}) {{", *self.lines]
+        text = "\n".join([*lines, f"return {', '.join(results)} : {types} }}"])
+        return import_tosa(text.encode(), "net", batch=batch)
+
+
+def layers(model):
+    groups = itertools.groupby(model.graph.nodes, lambda node: node.layer)
+    return [(layer.op, [node.op for node in nodes]) for layer, nodes in groups]
+
+
+def outputs(model, *arrays):
+    graph = model.graph
+    inputs = {
+        name: np.array(array, graph.types[name].dtype.numpy).reshape(graph.types[name].shape)
+        for name, array in zip(graph.inputs, arrays, strict=True)
+    }
+    tensors = evaluate(graph, inputs)
+    return [tensors[name].tolist() for name in graph.outputs]
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_a_converted_network_has_the_outputs_and_the_layers_of_its_original(corpus, file):
+    name = file.partition(".")[0]
+    model = load_model(corpus / "tosa" / file, batch=3)
+    original = load_model(corpus / "tflite" / f"{name}.tflite", batch=3)
+    expected = np.load(corpus / "expected" / f"{name}.npz")
+    assert outputs(model, expected["input_0"]) == [expected["output_0"][:, 0].tolist()]
+    assert [n for n in layer_macs(model.graph).values() if n] == [
+        n for n in layer_macs(original.graph).values() if n
+    ]
+    ops = [op for op, _ in layers(model)]
+    assert ops[-3:] == ["avg_pool2d", "fully_connected", "softmax"]
+    assert len(ops) == len([op for op, _ in layers(original) if op != "reshape"])
+
+
+def test_a_dynamic_batch_is_one_and_says_so():
+    f = Function(x="?x2x3xi8")
+    flat = f.add("reshape", "?x6xi8", "%x", f.shape(-1, 6))
+    part = f.add("slice", "*xi8", flat, f.shape(0, 4), f.shape(-1, 2))
+    assert "--batch" in f.model(part).notes[0]
+    assert outputs(f.model(part), range(6)) == [[[4, 5]]]
+    assert outputs(f.model(part, batch=2), range(12)) == [[[4, 5], [10, 11]]]
+
+
+def test_only_the_batch_may_be_dynamic():
+    f = Function(x="?x?xi32")
+    with pytest.raises(CheckError, match=r"input must have a known shape.* tensor<1x\?xi32>"):
+        f.model(f.add("abs", "?x?xi32", "%x"))
+
+
+def test_a_matmul_by_constants_is_a_dense_layer():
+    f = Function(x="1x2x3xi8")
+    weights = f.constant([[[1, 2, 3], [-1, 0, 1]]], "1x2x3xi8")
+    b = f.add("transpose", "1x3x2xi8", weights, attrs="perms([0, 2, 1])")
+    sums = f.add("matmul", "1x2x2xi32", "%x", b, f.constant(1, "1xi8"), f.constant(-1, "1xi8"))
+    model = f.model(f.rescale(sums, "1x2x2xi8"))
+    assert layers(model) == [("matmul", ["reshape", "conv2d", "rescale", "reshape"])]
+    assert outputs(model, [2, 3, 4, 1, 1, 0]) == [[[[20, 8], [-4, -2]]]]
+
+
+@pytest.mark.parametrize(
+    ("kept", "pad", "size", "nodes"),
+    [(3, 0, 2, ["conv2d"]), (1, 0, 1, ["slice", "conv2d"]), (3, 2, 3, ["slice", "conv2d"])],
+)
+def test_a_slice_goes_only_if_no_window_would_reach_what_it_drops(kept, pad, size, nodes):
+    f, x = Function(x="1x4x4x1xi8"), np.arange(16).reshape(1, 4, 4, 1)
+    part = f.add(
+        "slice", f"1x{kept}x{kept}x1xi8", "%x", f.shape(0, 0, 0, 0), f.shape(1, kept, kept, 1)
+    )
+    model = f.model(f.conv(part, f"1x{size}x{size}x1xi32", stride=2, pad=(0, pad, 0, pad)))
+    assert [node.op for node in model.graph.nodes] == nodes
+    padded = np.pad(x[:, :kept, :kept], [(0, 0), (0, pad), (0, pad), (0, 0)])
+    assert outputs(model, x) == [padded[:, ::2, ::2].tolist()]
+
+
+def test_no_layer_wraps_around_another():
+    f = Function(x="1x2x2x1xi8")
+    wide = f.rescale("%x", "1x2x2x1xi32")
+    sums = f.conv(f.rescale(wide, "1x2x2x1xi8"), "1x2x2x1xi32")
+    model = f.model(f.add("add", "1x2x2x1xi32", wide, sums))
+    assert [op for op, _ in layers(model)] == ["rescale", "conv2d", "add"]
+    assert outputs(model, [1, 2, 3, 4]) == [[[[[2], [4]], [[6], [8]]]]]
+
+
+def test_an_unsigned_rescale_reads_and_writes_signless_tensors():
+    f = Function(x="3xi8")
+    signed = f.rescale("%x", "3xi8", zero_points=(128, 0), unsigned=("true", "false"))
+    back = f.rescale(signed, "3xi8", 31, zero_points=(0, 200), unsigned=("false", "true"))
+    assert outputs(f.model(signed, back), [0, -1, -128]) == [[-128, 127, 0], [136 - 256, -1, -56]]
+
+
+def test_an_output_may_be_an_input_a_constant_or_another_output():
+    f = Function(x="1xi32")
+    f.add("cast", "1xf32", "%x")  # nothing reads it
+    y = f.add("abs", "1xi32", "%x")
+    model = f.model("%x", f.constant(7, "1xi32"), y, y)
+    assert outputs(model, [-2]) == [[-2], [7], [2], [2]]
+    assert len(set(model.graph.outputs) & model.graph.producer.keys()) == 4
+
+
+def test_floating_point_is_refused():
+    f = Function(x="1xf32")
+    with pytest.raises(InputError, match="only integer TOSA can be run, not f32"):
+        f.model(f.add("exp", "1xf32", "%x"))
+
+
+def test_a_rescale_that_tosa_leaves_undefined_is_refused():
+    f = Function(x="1xi8")
+    with pytest.raises(InputError, match=r"line 6, column 6: .* shift is from 2 to 62"):
+        f.model(f.rescale("%x", "1xi8", shift=63))
+
+
+def test_elided_weights_leave_a_model_for_estimates(convolution):
+    text = convolution.replace('dense<"0x02FD">', "dense_resource<__elided__>")
+    assert "%w" in import_tosa(text.encode(), "net").estimate_only
+    assert import_tosa(convolution.encode(), "net").estimate_only is None
+
+
+def test_of_several_functions_main_is_run():
+    text = "func.func @{}(%x: tensor<{}xi8>) -> tensor<{}xi8> {{ return %x : tensor<{}xi8> }}"
+    f, g, main = (text.format(name, n, n, n) for n, name in enumerate(["f", "g", "main"], 1))
+    assert import_tosa((f + main).encode(), "net").graph.types["%x"].shape == (3,)
+    with pytest.raises(InputError, match="the functions f, g; name the one to run main"):
+        import_tosa((f + g).encode(), "net")
