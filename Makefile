@@ -4,6 +4,7 @@ PYTHON ?= python3
 SIM    ?= icarus
 DIM    ?=
 MODEL  ?=
+OUT     = build/$@
 
 BIN      := .venv/bin
 VENV     := .venv/installed
@@ -11,29 +12,35 @@ SYSTOLAB := $(BIN)/systolab
 LAYERS   := compiler rtl sim testbench reports
 VIEW     := build/view/systolab
 
-DIGITS     := examples/digits/digits.tflite --input examples/digits/seven.npy
-DIM_OPTION  = $(if $(DIM),--dim "$(DIM)")
-SIM_TOOL    = $(or $(filter icarus verilator,$(SIM)),$(error SIM must be icarus or verilator, not "$(SIM)"))
+DIM_OPTION = $(if $(DIM),--dim "$(DIM)")
+
+ifeq ($(filter icarus verilator,$(SIM)),)
+$(error SIM must be icarus or verilator, not "$(SIM)")
+endif
 
 .DEFAULT_GOAL := help
-.PHONY: help setup sim test lint regress mutate bench plots wheel lock clean view icarus verilator yosys
+.PHONY: help setup sim test slow lint regress mutate bench plots wheel lock clean view icarus verilator yosys
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile
 
 setup: icarus verilator yosys ## Make .venv, and get Icarus, Verilator and Yosys where they are missing
 
-sim: icarus ## Run a network on the RTL (MODEL, DIM, SIM, WAVES=1)
-	@$(MAKE) --no-print-directory --silent $(SIM_TOOL)
-	$(SYSTOLAB) run $(if $(MODEL),"$(MODEL)",$(DIGITS)) --on $(SIM) --out build/sim $(DIM_OPTION) $(if $(filter 1,$(WAVES)),--waves) $(if $(COCOTB_RANDOM_SEED),--seed $(COCOTB_RANDOM_SEED))
+sim: icarus $(SIM) ## Run a network on the RTL (MODEL, DIM, SIM, WAVES=1)
+	@$(SYSTOLAB) run "$(or $(MODEL),zoo:digits)" --on $(SIM) --out "$(OUT)" $(DIM_OPTION) \
+		$(if $(filter 1,$(WAVES)),--waves) $(if $(COCOTB_RANDOM_SEED),--seed $(COCOTB_RANDOM_SEED))
 
 test: setup ## Run the tests, but for the slow ones
 	$(BIN)/pytest -n auto --dist worksteal -m "not slow"
 
-lint: view verilator ## Check style, types and the Verilog
+slow: setup ## Run the slow tests
+	$(BIN)/pytest -n auto --dist worksteal -m slow
+
+lint: view icarus verilator ## Check style, types and the Verilog
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy -p systolab
+	$(BIN)/mypy -p systolab -p benchmarks
+	$(BIN)/pytest --quiet tests/rtl/test_lint.py
 
 regress: setup ## Run the cocotb suites (MODEL, DIM, SIM, WAVES=1, COCOTB_*)
 	$(SYSTOLAB) regress --out build/regress $(DIM_OPTION)
@@ -44,8 +51,9 @@ mutate: setup ## Plant faults in the RTL, and count those that the suites catch
 bench: setup ## Measure cycles and speed beside Vela and SCALE-Sim (PARTS, CORPUS)
 	$(BIN)/python -m benchmarks $(PARTS) $(if $(CORPUS),--corpus "$(CORPUS)")
 
-plots: verilator ## Draw cycles and utilisation against dimension, model against RTL, and a roofline
-	$(SYSTOLAB) sweep "$(or $(MODEL),zoo:resnet8)" --dim $(or $(DIM),4,8,16,32) --confirm 2 --out build/plots
+plots: icarus verilator ## Draw cycles and utilisation against dimension, model against RTL, and a roofline
+	$(SYSTOLAB) sweep "$(or $(MODEL),zoo:digits)" --dim $(or $(DIM),4,8,16,32) --confirm 4 --out "$(OUT)"
+	$(SYSTOLAB) report "$(OUT)"
 
 wheel: $(VENV) ## Build the sdist and the wheel in dist/
 	rm -rf dist

@@ -22,15 +22,30 @@ as_root() {
   if [ "$(id -u)" = 0 ]; then say_and_run "$@"; else say_and_run sudo "$@"; fi
 }
 
+has_space() { case $1 in *" "*) return 0 ;; *) return 1 ;; esac; }
+
 from_conda_forge() {
-  prefix=$PWD/.tools/$tool
-  echo "$tool is missing: installing it from conda-forge into .tools/$tool"
-  rm -rf "$prefix"
-  say_and_run "$1" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$package" || return
+  # These tools cannot run from a path with a space: .tools/ then links to the user's cache.
+  here=$(pwd -P)/.tools/$tool
+  prefix=$here
+  if has_space "$prefix"; then prefix=${XDG_CACHE_HOME:-$HOME/.cache}/systolab/tools/$tool; fi
+  if has_space "$prefix"; then return 1; fi
+
+  echo "$tool is missing: installing it from conda-forge into $prefix"
+  rm -rf "$here" && mkdir -p .tools
+  if [ ! -x "$prefix/bin/$package" ]; then
+    say_and_run "$1" create --yes --quiet --prefix "$prefix" \
+      --override-channels --channel conda-forge "$package" || return
+  fi
+  if [ "$prefix" != "$here" ]; then ln -s "$prefix" "$here"; fi
+  if [ "$tool" = verilator ]; then  # its makefiles call its own compiler, by a name of its own
+    rules=$prefix/share/verilator/include/verilated.mk
+    programs="$programs $(awk '/^(AR|CXX) = .*-/ { print $3 }' "$rules")"
+  fi
   for program in $programs; do
     cat > ".venv/bin/$program" <<WRAPPER
 #!/bin/sh
-tools=\$(cd "\$(dirname "\$0")/../../.tools/$tool/bin" && pwd)
+tools=\$(cd "\$(dirname "\$0")/../../.tools/$tool/bin" && pwd -P)
 PATH=\$PATH:\$tools exec "\$tools/$program" "\$@"
 WRAPPER
     chmod +x ".venv/bin/$program"

@@ -5,12 +5,11 @@ from .compiler.errors import CheckError as CheckError
 from .compiler.errors import InputError as InputError
 from .compiler.errors import SystolabError as SystolabError
 from .compiler.errors import ToolError as ToolError
-from .compiler.graph.builder import GraphBuilder as GraphBuilder
 from .compiler.graph.ir import Graph as Graph
+from .compiler.graph.network import Network as Network
 from .compiler.importers.model import Model as Model
 from .compiler.target import Target as Target
 from .compiler.target_file import resolve_target as resolve_target
-from .compiler.tensor import DType as DType
 from .compiling import compile as compile
 from .compiling import load as load
 from .engines import Progress as Progress

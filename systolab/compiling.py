@@ -20,11 +20,11 @@ from systolab.compiler.pipeline import Options, compile_graph
 from systolab.compiler.schedule import parse_schedule
 from systolab.compiler.target import Target
 from systolab.compiler.target_file import ResolvedTarget
-from systolab.sim.result_folder import MARK, write_file
+from systolab.sim.result_folder import MARK, remove_file, write_file
 
 File = str | os.PathLike[str]
 Source = File | Graph | Model | Compiled
-"""A file, `zoo:NAME`, a one-layer spec, or what `GraphBuilder`, `load` or `compile` made."""
+"""A file, `zoo:NAME`, a one-layer spec, or what `Network`, `load` or `compile` made."""
 AnyTarget = Target | ResolvedTarget | None
 """None is the reference target, or a compiled program's own."""
 
@@ -123,4 +123,6 @@ def _schedule(given: File | Mapping[str, Any] | None) -> Mapping[str, Any]:
 
 
 def _dumper(folder: Path) -> Dumper:
+    for earlier in folder.glob("[0-9][0-9][0-9]-*"):
+        remove_file(earlier)
     return Dumper(write=lambda name, content: write_file(folder / name, content), mark=MARK)

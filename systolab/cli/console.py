@@ -51,7 +51,9 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     )
     for row in rows:
         grid.add_row(*(Text(printable(_cell(value))) for value in row))
-    _console().print(grid)
+    with (console := _console()).capture() as drawn:
+        console.print(grid)
+    print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
 
 
 def duration(seconds: float) -> str:

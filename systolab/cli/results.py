@@ -95,7 +95,9 @@ def _cycles(result: Result) -> str:
     if cycles.rtl is not None:
         text += f", {cycles.rtl:,} on the RTL"
     if result.final_cycles:
-        text += f"; {figures(result.final_cycles / clock / 1e3)} ms at {clock:g} MHz"
+        micro = result.final_cycles / clock
+        time = f"{figures(micro)} µs" if micro < 1e3 else f"{figures(micro / 1e3)} ms"
+        text += f"; {time} at {clock:g} MHz"
     if result.utilisation:
         text += f", array {percent(result.utilisation)} busy"
     return text
