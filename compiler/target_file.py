@@ -165,8 +165,9 @@ def _typed(item: Field[Any], value: Any) -> Any:
         return tuple(value)
     if isinstance(value, str):
         value = value.strip().lower()
+        kind: Any = type(item.default)
         with contextlib.suppress(ValueError):
-            value = type(item.default)(value)
+            value = kind(value)
     if not item.default and not value:  # to `Target`, a size of 0 would mean its default
         raise InputError(f"{item.name} must be a whole number from {_allowed(item)}, not {value!r}")
     return value

@@ -3,11 +3,14 @@
 import hashlib
 import os
 from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 
-from systolab.compiler.errors import InputError
+from systolab.compiler.errors import InputError, ToolError
 from systolab.compiler.importers.files import check_label, read_file
-from systolab.compiler.importers.model import MAX_FILE_BYTES, Model
+from systolab.compiler.importers.model import MAX_FILE_BYTES, Model, check_shape
 
 _FORMS = (
     "a model is a .tflite, .onnx, .mlir, .tosa, SCALE-Sim .csv or .slab file, "
@@ -16,22 +19,41 @@ _FORMS = (
 _TOPOLOGY_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
-def load_model(source: str | os.PathLike[str], *, batch: int | None = None, seed: int = 0) -> Model:
+def load_model(
+    source: str | os.PathLike[str],
+    *,
+    batch: int | None = None,
+    seed: int = 0,
+    quantize: bool = False,
+    calibrate: str | os.PathLike[str] | None = None,
+) -> Model:
     """Imports a file, a `zoo:` network or a one-layer spec.
 
     `batch` replaces the model's own batch size. `seed` draws the weights of a model that has none.
+    With `quantize`, or a file of samples to `calibrate` on, a float ONNX model is made runnable.
     """
     source = os.fspath(source)
     if batch is not None and batch < 1:
         raise InputError(f"the batch size must be at least 1, not {batch}")
     if seed < 0:
         raise InputError(f"the seed must be at least 0, not {seed}")
+    path = Path(source)
+    is_onnx = path.suffix.lower() == ".onnx"
     try:
+        if calibrate is not None and not is_onnx:
+            raise InputError("--calibrate is for a float ONNX model")
         if (model := _built_in(source, batch, seed)) is not None:
             data = f"{source} {seed}".encode()
         else:
-            data = read_file(Path(source), MAX_FILE_BYTES)
-            model = _import(Path(source), data, batch, seed)
+            data = read_file(path, MAX_FILE_BYTES)
+            check_label(data, path.suffix.lower())
+            if is_onnx and (quantize or calibrate is not None):
+                options = {"batch": batch, "calibrate": calibrate, "seed": seed}
+                model = _onnx().import_quantized(data, path, **options)
+            else:
+                model = _import(path, data, batch, seed)
+        for name in (*model.graph.inputs, *model.graph.outputs):  # a batch may have grown them
+            check_shape(model.graph.types[name].shape, model.graph.types[name].dtype.numpy.itemsize)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
     return replace(model, digest=hashlib.sha256(data).hexdigest())
@@ -59,7 +81,9 @@ def _built_in(source: str, batch: int | None, seed: int) -> Model | None:
 
 def _import(path: Path, data: bytes, batch: int | None, seed: int) -> Model:
     suffix = path.suffix.lower()
-    check_label(data, suffix)
+    if suffix == ".onnx":
+        model: Model = _onnx().import_onnx(data, path, batch=batch)
+        return model
     if suffix == ".tflite":
         from systolab.compiler.importers.tflite import import_tflite
 
@@ -75,3 +99,9 @@ def _import(path: Path, data: bytes, batch: int | None, seed: int) -> Model:
     if suffix in (".cfg", ".toml"):
         raise InputError("it is a target, not a model; give it to --target")
     raise InputError(f"its name does not say what it is; {_FORMS}")
+
+
+def _onnx() -> ModuleType:
+    if not all(map(find_spec, ("onnx", "onnxruntime"))):
+        raise ToolError("ONNX models need an extra: pip install 'systolab[onnx]'")
+    return import_module("systolab.compiler.importers.onnx")

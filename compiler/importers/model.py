@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from systolab.compiler.errors import InputError
 from systolab.compiler.graph.ir import Graph
 from systolab.compiler.target import Target
@@ -16,6 +18,7 @@ MAX_OPERATORS = 50_000
 MAX_TENSOR_BYTES = 1 << 31
 MAX_RANK = 8
 MAX_NESTING = 64
+MAX_FILTERS = 1 << 23  # each has a scale, which even an estimate must work out
 
 _NAMES_SHOWN = 3
 _PROBLEMS_SHOWN = 40
@@ -40,13 +43,39 @@ class Model:
     """For each other tool, its own count of each layer's cycles on an array like the target's."""
     samples: tuple[Sample, ...] = ()
     """Real input that comes with the model; the first is used when the user gives none."""
+    float_outputs: Callable[[Sample], Sequence[Array]] | None = None
+    """Runs the float model that this one was quantised from, if it was."""
     digest: str = ""
     """SHA-256 of the file, or of the name and seed of a built-in model. `load_model` sets it."""
+
+    def error_against_float(
+        self, samples: Sequence[Sample], outputs: Sequence[Sequence[Array]]
+    ) -> list[str]:
+        """A note for each output on what quantising cost. `outputs` has each sample's, in order."""
+        if self.float_outputs is None:
+            return []
+        notes = []
+        wanted = [self.float_outputs(sample) for sample in samples]
+        for index in range(len(self.graph.outputs)):
+            got = np.stack([sample[index] for sample in outputs]).astype(np.float64)
+            want = np.stack([sample[index] for sample in wanted]).reshape(got.shape)
+            error, span = got - want, max(float(np.ptp(want)), 1e-30)
+            notes.append(
+                f"Against float, output_{index} is off by at most {np.abs(error).max():.3g} "
+                f"({np.abs(error).max() / span:.1%} of its range), and by "
+                f"{np.sqrt(np.mean(error**2)):.3g} in root mean square"
+            )
+        return notes
 
 
 def check_operator_count(count: int) -> None:
     if count > MAX_OPERATORS:
         raise InputError(f"it has {count:,} operators, and the limit is {MAX_OPERATORS:,}")
+
+
+def check_filter_count(count: int) -> None:
+    if count > MAX_FILTERS:
+        raise InputError(f"it has too many filters, and the limit is {MAX_FILTERS:,}")
 
 
 def check_shape(shape: Sequence[int], item_bytes: int = 1) -> None:

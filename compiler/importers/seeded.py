@@ -18,7 +18,7 @@ from systolab.compiler.graph.builder import GraphBuilder
 from systolab.compiler.graph.inference import window_extents
 from systolab.compiler.graph.ir import Graph
 from systolab.compiler.graph.scaling import Output, Quantized
-from systolab.compiler.importers.model import check_shape
+from systolab.compiler.importers.model import check_filter_count, check_shape
 from systolab.compiler.tensor import Array, Constant, DType, TensorType
 
 Pair = tuple[int, int]
@@ -48,6 +48,7 @@ class SeededNetwork:
         self._builder = GraphBuilder(name)
         self._seeds = np.random.SeedSequence(seed)
         self._acts, self._weights = acts, weights
+        self._filters = 0
 
     def shape(self, x: Activation) -> tuple[int, ...]:
         return self._builder.types[x.tensor.name].shape
@@ -150,6 +151,8 @@ class SeededNetwork:
         self, shape: tuple[int, ...], filters: int, taps: float, x: Activation
     ) -> quantized.Weights:
         check_shape(shape)
+        self._filters += filters
+        check_filter_count(self._filters)
         (seed,) = self._seeds.spawn(1)
         weight_seed, bias_seed = seed.spawn(2)
         most = self._weights.limits[1]

@@ -14,7 +14,6 @@ from systolab.compiler.target import Target
 
 MAX_TOPOLOGY_BYTES = 1 << 24
 MAX_TOTAL_BYTES = 1 << 32  # all that the device addresses
-MAX_TOTAL_FILTERS = 1 << 24
 
 _DEPTHWISE = "DP"  # in a layer's name
 
@@ -42,8 +41,6 @@ def import_topology(data: bytes, name: str, *, batch: int | None = None, seed: i
     problems = Problems()
     rows, notes = read_rows(decode_text(data), problems)
     products = [_product(row, batch) for row in rows]
-    if (filters := sum(item.filters * item.count for item in products)) > MAX_TOTAL_FILTERS:
-        raise InputError(f"it has {filters:,} filters, and the limit is {MAX_TOTAL_FILTERS:,}")
     network = SeededNetwork(name, seed)
     outputs = []
     for row in rows:

@@ -1,0 +1,116 @@
+"""ONNX's tensors as the graph holds them: in int8, and with their axes in whatever order suits.
+
+A transpose or reshape in the file only changes how a value is seen. Data moves when an operator
+needs an order other than the stored one, which for a convolutional network is once at each edge.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from systolab.compiler.graph.builder import GraphBuilder
+from systolab.compiler.graph.scaling import Quantized
+from systolab.compiler.importers.onnx.shapes import Shape
+from systolab.compiler.tensor import Array
+
+FLOAT = np.dtype(np.float32)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A value that is a function of one int8 tensor: its real result for each of the 256 codes."""
+
+    source: Quantized
+    results: Array
+
+
+@dataclass(frozen=True)
+class Value:
+    """ONNX's tensor is `stored`, dequantised, transposed by `axes` and reshaped to `shape`.
+
+    An integer tensor has the scale 1; a uint8 one is stored as int8, with the zero point -128.
+    """
+
+    stored: Quantized
+    axes: Shape
+    shape: Shape
+    element: np.dtype[Any] = FLOAT
+    curve: Curve | None = None
+
+    def holding(self, stored: Quantized) -> "Value":
+        """The result of an operator that works element by element."""
+        return replace(self, stored=stored, curve=None)
+
+
+def channels_last(rank: int) -> Shape:
+    return (0, *range(2, rank), 1)
+
+
+def _inverse(order: Sequence[int]) -> Shape:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def _extents(shape: Sequence[int]) -> list[int]:
+    return [extent for extent in shape if extent != 1]
+
+
+class Layouts:
+    """Moves data between orders. An order lists ONNX's axes from the outermost stored one in."""
+
+    def __init__(self, builder: GraphBuilder) -> None:
+        self._builder = builder
+        self._unshaped: dict[str, str] = {}
+        self._transposed: dict[tuple[str, Shape], str] = {}
+
+    def value(
+        self, stored: Quantized, order: Sequence[int], element: np.dtype[Any] = FLOAT
+    ) -> Value:
+        """The value that is stored in this order."""
+        shape, axes = self._builder.types[stored.name].shape, _inverse(order)
+        return Value(stored, axes, tuple(shape[at] for at in axes), element)
+
+    def view(self, value: Value) -> Shape:
+        """The value's shape before it was last reshaped."""
+        shape = self._builder.types[value.stored.name].shape
+        return tuple(shape[at] for at in value.axes)
+
+    def order(self, value: Value) -> Shape:
+        """The order that needs no data moved, if there is one; else ONNX's own."""
+        view, order = self.view(value), list(range(len(value.shape)))
+        if view == value.shape:
+            return _inverse(value.axes)
+        if _extents(view) == _extents(value.shape):
+            places = [at for at in order if value.shape[at] != 1]
+            depths = [at for at, extent in zip(value.axes, view, strict=True) if extent != 1]
+            for place, index in zip(places, _inverse(depths), strict=True):
+                order[place] = places[index]
+        return tuple(order)
+
+    def arrange(self, value: Value, order: Sequence[int]) -> Quantized:
+        """The value, stored in this order."""
+        x, own = value.stored, self.order(value)
+        if _extents(self.view(value)) != _extents(value.shape):
+            x = self._transpose(x, value.axes)
+        x = self.reshape(x, [value.shape[at] for at in own])
+        return self._transpose(x, tuple(own.index(at) for at in order))
+
+    def reshape(self, x: Quantized, shape: Sequence[int]) -> Quantized:
+        """Never a reshape of a reshape."""
+        if self._builder.types[x.name].shape == tuple(shape):
+            return x
+        name = source = self._unshaped.get(x.name, x.name)
+        if self._builder.types[source].shape != tuple(shape):
+            name = self._builder.add("reshape", source, shape=shape)
+            self._unshaped[name] = source
+        return replace(x, name=name)
+
+    def _transpose(self, x: Quantized, perms: Shape) -> Quantized:
+        shape = self._builder.types[x.name].shape
+        moved = [at for at in perms if shape[at] != 1]
+        if moved == sorted(moved):
+            return self.reshape(x, [shape[at] for at in perms])
+        if (x.name, perms) not in self._transposed:
+            self._transposed[x.name, perms] = self._builder.add("transpose", x.name, perms=perms)
+        return replace(x, name=self._transposed[x.name, perms])

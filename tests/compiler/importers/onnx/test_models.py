@@ -1,0 +1,245 @@
+"""Whole ONNX files: the corpus, ONNX's own node tests, and files as exporters really write them."""
+
+import importlib
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.case import node as node_cases
+
+from systolab.compiler.discovery import load_backends
+from systolab.compiler.errors import InputError
+from systolab.compiler.graph.macs import layer_macs
+from systolab.compiler.importers.load import load_model
+from systolab.compiler.importers.samples import random_sample
+from systolab.compiler.pipeline import place_layers
+from systolab.compiler.target import Target
+from systolab.sim.golden import evaluate
+
+MACS = {
+    "derived_mnist_qdq_s8": 786_560,
+    "derived_mobilenet_v2_qdq_s8": 18_153_504,
+    "derived_mobilenet_v2_qop_u8": 18_153_504,
+    "mnist-12-int8": 786_560,
+    "mnist_float": 786_560,
+    "st_mobilenet_v2_128_05": 18_153_504,
+    "zigzag_resnet18_noweights": 1_814_073_344,
+}
+QUANTISED = list(MACS)[:4]
+
+
+def macs_on_the_array(model):
+    macs = layer_macs(model.graph)
+    placements = place_layers(model.graph, Target(), load_backends())
+    return sum(macs[item.layer.name] for item in placements if item.place == "accelerator")
+
+
+def operators(model):
+    return Counter(node.op for node in model.graph.nodes)
+
+
+def outputs(model, sample):
+    tensors = evaluate(model.graph, sample)
+    return [tensors[name] for name in model.graph.outputs]
+
+
+@pytest.mark.parametrize("name", MACS)
+def test_corpus_has_all_its_macs_on_the_array_and_one_transpose_at_most(corpus, name):
+    model = load_model(corpus / "onnx" / f"{name}.onnx")
+    assert macs_on_the_array(model) == sum(layer_macs(model.graph).values()) == MACS[name]
+    assert operators(model)["transpose"] == (0 if "mnist" in name else 1)
+    assert (model.estimate_only is None) == (name in QUANTISED)
+
+
+@pytest.mark.parametrize("name", QUANTISED)
+def test_corpus_layers_agree_with_onnxruntime(corpus, layer_differences, name):
+    path = corpus / "onnx" / f"{name}.onnx"
+    layers = layer_differences(path, random_sample(load_model(path).graph, 0))
+    differences = np.concatenate(list(layers.values()))
+    assert len(layers) >= 6
+    assert differences.max() <= 1
+    assert np.mean(differences > 0) <= 1e-4
+
+
+def official_cases():
+    for module in ("qlinearconv", "convinteger", "qlinearmatmul", "matmulinteger"):
+        importlib.import_module(f"{node_cases.__name__}.{module}")
+    return {case.name: case for case in node_cases._NodeTestCases}
+
+
+@pytest.mark.parametrize("name", official_cases())
+def test_onnx_node_test(tmp_path, name):
+    case = official_cases()[name]
+    proto = onnx.ModelProto.FromString(case.model.SerializeToString())
+    ((x, *parameters), (wanted,)), *_ = case.data_sets
+    for item, value in zip(proto.graph.input[1:], parameters, strict=True):
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), item.name))
+    onnx.save(proto, tmp_path / "case.onnx")
+    model = load_model(tmp_path / "case.onnx")
+    (got,) = outputs(model, {model.graph.inputs[0]: x})
+    np.testing.assert_array_equal(got, wanted, strict=True)
+    assert operators(model)["conv2d"] + operators(model)["depthwise_conv2d"] >= 1
+
+
+def test_height_and_width_are_not_confused(sketch):
+    y = sketch.op("Conv", sketch.real(1, 2, 5, 9), sketch.weights(4, 2, 3, 1), strides=[1, 2])
+    model, differences = sketch.compare(sketch.quantized(y))
+    assert model.graph.types[model.graph.outputs[0]].shape == (1, 4, 3, 5)
+    assert (macs_on_the_array(model), differences.max()) == (360, 0)
+
+
+@pytest.mark.parametrize("zero_point", [np.int8(-128), np.uint8(131)])
+@pytest.mark.parametrize("form", ["QDQ", "QLinearConv"])
+def test_any_input_zero_point_runs_on_the_array(sketch, form, zero_point):
+    s, shape = sketch, (1, 3, 6, 6)
+    x, w = (
+        (s.input(shape, zero_point.dtype), 0.02, zero_point),
+        (s.values((4, 3, 3, 3)), 1e-3, np.int8(0)),
+    )
+    if form == "QDQ":
+        y = s.op("Conv", s.op("DequantizeLinear", *x), s.op("DequantizeLinear", *w), pads=[1] * 4)
+        y = s.quantized(y, 0.037, zero_point)
+    else:
+        y = s.op("QLinearConv", *x, *w, 0.037, zero_point, pads=[1] * 4)
+    model, differences = s.compare(y)
+    assert (macs_on_the_array(model), differences.max()) == (36 * 4 * 27, 0)
+
+
+def test_symbolic_batch_and_weights_in_constant_nodes(sketch):
+    s = sketch
+    weights = s.op("Constant", value=onnx.numpy_helper.from_array(s.values((4, 3, 3, 3))))
+    x = s.op("DequantizeLinear", s.input((1, 3, 6, 6), declared=("N", 3, 6, 6)), 0.02)
+    y = s.op("Conv", x, s.op("DequantizeLinear", weights, s.op("Constant", value_float=1e-3)))
+    model, differences = s.compare(y := s.quantized(y))
+    assert model.notes == ("The batch size of x0 is open in the file; it is 1 here",)
+    assert differences.max() == 0
+    assert s.load(y, batch=3).graph.types["x0"].shape == (3, 3, 6, 6)
+
+
+def test_a_fixed_batch_can_be_replaced(corpus):
+    path = corpus / "onnx" / "mnist-12-int8.onnx"
+    one, three = load_model(path), load_model(path, batch=3)
+    ((name, images),) = random_sample(three.graph, 0).items()
+    singly = [outputs(one, {name: image[None]})[0][0] for image in images]
+    np.testing.assert_array_equal(outputs(three, {name: images})[0], singly)
+
+
+def test_transposes_around_a_channels_last_network_cancel(sketch):
+    x = sketch.op("Transpose", sketch.real(1, 6, 7, 3), perm=[0, 3, 1, 2])
+    y = sketch.op("Transpose", sketch.op("Conv", x, sketch.weights(4, 3, 3, 3)), perm=[0, 2, 3, 1])
+    model, differences = sketch.compare(sketch.quantized(y))
+    assert (operators(model), differences.max()) == ({"conv2d": 1, "rescale": 1}, 0)
+
+
+def test_convs_around_a_transpose_and_a_concat_all_run_on_the_array(sketch):
+    def conv(x):
+        return sketch.requantized(sketch.op("Conv", x, sketch.weights(4, 4, 1, 1)))
+
+    first = conv(sketch.real(1, 4, 5, 5))
+    second = conv(first)
+    third = conv(sketch.op("Transpose", second, perm=[0, 1, 3, 2]))
+    model, differences = sketch.compare(sketch.op("Concat", third, first, axis=1), second)
+    assert (macs_on_the_array(model), differences.max()) == (3 * 25 * 16, 0)
+
+
+def test_every_unknown_operator_is_named_in_one_message(sketch):
+    x = sketch.real(1, 4, 5, 5)
+    for block in range(50):
+        y = sketch.requantized(sketch.op("Conv", x, sketch.weights(4, 4, 1, 1)))
+        if unknown := {3: "Frobnicate", 20: "LSTM", 47: "DynamicQuantizeLinear"}.get(block):
+            y = sketch.op(unknown, y)
+        x = sketch.requantized(sketch.op("Add", x, y))
+    with pytest.raises(InputError, match=r"(?s)3 problems.*Frobnicate.*LSTM.*quantize_static"):
+        sketch.load(x)
+
+
+def test_operators_out_of_order_are_sorted(sketch):
+    y = sketch.quantized(sketch.op("Conv", sketch.real(1, 2, 5, 9), sketch.weights(4, 2, 3, 1)))
+    sketch.nodes.reverse()
+    assert sketch.compare(y)[1].max() == 0
+
+
+def test_only_the_batch_may_be_open(sketch):
+    x = sketch.input((1, 3, 6, 6), declared=("N", 3, "height", "width"))
+    with pytest.raises(InputError, match=r"input x0: its shape is \['N', 3, 'height', 'width'\]"):
+        sketch.load(sketch.op("Relu", x))
+
+
+def test_external_data(sketch, tmp_path):
+    y = sketch.quantized(sketch.op("Conv", sketch.real(1, 8, 5, 9), sketch.weights(8, 8, 3, 3)))
+    wanted, path = outputs(sketch.load(y), sketch.sample), tmp_path / "split.onnx"
+    options = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
+    onnx.save(sketch.proto(y), path, **options)
+    np.testing.assert_array_equal(outputs(load_model(path), sketch.sample), wanted)
+
+    (tmp_path / "weights.bin").write_bytes(b"too short")
+    with pytest.raises(InputError, match="truncated"):
+        load_model(path)
+    (tmp_path / "weights.bin").unlink()
+    assert "missing: they should be in the file weights.bin" in load_model(path).estimate_only
+    path.write_bytes(path.read_bytes().replace(b"weights.bin", b"../ghts.bin"))
+    with pytest.raises(InputError, match="outside the model's folder"):
+        load_model(path)
+
+
+def test_weights_that_were_exported_as_inputs(sketch):
+    x, weights = sketch.input((1, 3, 6, 6), np.float32), sketch.input((4, 3, 3, 3), np.float32)
+    model = sketch.load(sketch.op("Conv", x, weights), quantize=True)
+    assert (model.graph.inputs, macs_on_the_array(model)) == (("x0",), 16 * 4 * 27)
+    assert "weights are missing" in model.estimate_only
+
+
+def test_a_partly_quantised_model_can_only_be_estimated(sketch):
+    y = sketch.op("Conv", sketch.real(1, 3, 6, 6), sketch.values((4, 3, 3, 3), np.float32))
+    model = sketch.load(sketch.quantized(y), quantize=True)
+    assert model.estimate_only.startswith("conv4 would need floating-point arithmetic")
+
+
+@pytest.mark.parametrize(
+    "name", ["bvlc_alexnet", "densenet121", "inception_v1", "shufflenet", "squeezenet", "vgg19"]
+)
+def test_classic_float_networks_import_from_their_shapes(name):
+    path = Path(onnx.__file__).parent / "backend/test/data/light" / f"light_{name}.onnx"
+    if not path.exists():
+        pytest.skip("this onnx package comes without its test models")
+    model = load_model(path)
+    assert model.graph.types[model.graph.outputs[0]].size == 1000
+    assert "float model" in model.estimate_only
+
+
+def float_network(s):
+    def weights(*shape):
+        return s.values(shape, np.float32) / np.sqrt(np.prod(shape[1:]), dtype=np.float32)
+
+    x = s.input((1, 3, 12, 12), np.float32)
+    x = s.op("Div", s.op("Sub", x, np.full((3, 1, 1), 0.1)), np.full((3, 1, 1), 0.9))
+    x = s.op("Conv", x, weights(8, 3, 3, 3))
+    x = s.op("HardSwish", s.op("BatchNormalization", x, *(1 + weights(8) / 4 for _ in range(4))))
+    gate = s.op("Sigmoid", s.op("Conv", s.op("GlobalAveragePool", x), weights(8, 8, 1, 1)))
+    x = s.op("Relu", s.op("Add", x, s.op("Mul", x, gate)))
+    return s.op("Gemm", s.op("Flatten", x), weights(10, 800), weights(10), transB=1)
+
+
+@pytest.mark.parametrize("batch", [None, 2])
+def test_a_float_model_is_quantised_to_run(sketch, tmp_path, batch, capfd):
+    np.save(tmp_path / "samples.npy", images := sketch.values((32, 3, 12, 12), np.float32))
+    model = sketch.load(float_network(sketch), calibrate=tmp_path / "samples.npy", batch=batch)
+    assert model.estimate_only is None
+    assert "onnxruntime quantised it to int8. Calibration samples: 32" in model.notes[0]
+    sample = {"x0": images[: batch or 1]}
+    (got,), (wanted,) = outputs(model, sample), model.float_outputs(sample)
+    assert 0 < (error := np.abs(got - wanted).max()) < 0.05 * np.ptp(wanted)
+    assert f"at most {error:.3g} " in model.error_against_float([sample], [[got]])[0]
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("name", ["mnist_float", "st_mobilenet_v2_128_05"])
+def test_corpus_float_models_are_quantised_to_run(corpus, name):
+    model = load_model(corpus / "onnx" / f"{name}.onnx", quantize=True)
+    assert model.estimate_only is None
+    assert "random input" in model.notes[0]
+    assert sum(layer_macs(model.graph).values()) == MACS[name]
+    sample = random_sample(model.graph, 0)
+    np.testing.assert_allclose(outputs(model, sample), model.float_outputs(sample), atol=0.25)
