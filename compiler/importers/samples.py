@@ -173,7 +173,7 @@ def _sample_count(shape: tuple[int, ...], wanted: tuple[int, ...]) -> int | None
     def extents(full: tuple[int, ...]) -> list[int]:
         return [extent for extent in full if extent != 1]
 
-    if extents(shape) == extents(wanted) and shape[1:] != wanted:
+    if extents(shape) == extents(wanted) and not (shape and shape[1:] == wanted):
         return None
     if shape and shape[0] and extents(shape[1:]) == extents(wanted):
         return shape[0]
