@@ -74,7 +74,12 @@ def tool_version(name: str) -> str:
 @cache
 def _version(name: str, path: Path) -> str:
     try:
-        return run_tool([path, TOOLS[name].version_flag]).strip().partition("\n")[0].rstrip("() ")
+        return (
+            run_tool([path, TOOLS[name].version_flag])
+            .strip()
+            .partition("\n")[0]
+            .removesuffix(" ()")
+        )
     except ToolError as error:
         raise ToolError(f"{error}\nTo install it again, {TOOLS[name].remedy}") from None
 

@@ -1,0 +1,141 @@
+"""Writes a folder that checks a program on the RTL with Icarus and make alone."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from systolab.compiler.errors import CheckError, InputError
+from systolab.compiler.program import Program
+from systolab.compiler.systolic.assembly import disassemble
+from systolab.compiler.systolic.binary import Binary
+from systolab.compiler.systolic.isa import Post, Store
+from systolab.compiler.target import Target
+from systolab.compiler.tensor import Array
+from systolab.rtl.sources import verilog_parameters
+from systolab.sim.functional import footprints
+from systolab.sim.functional.machine import Machine
+from systolab.sim.golden import evaluate
+from systolab.sim.result_folder import MARK, check_writable, write_file
+from systolab.testbench.builds import bench_sources, rtl_sources
+from systolab.testbench.memory import GUARD_BYTES, memory_image
+from systolab.testbench.scoreboard import Scoreboard, write_order
+
+MAKEFILE = """\
+# `make` checks each start of the device; bench/systolab_check.v says how, and from which files.
+# `make WAVES=1` also writes waves.vcd in each start's folder.
+
+STARTS  := {starts}
+SOURCES := {sources}
+
+.PHONY: all $(STARTS)
+all: $(STARTS)
+
+$(STARTS): check.vvp
+\tcd $@ && vvp -n ../check.vvp $(if $(WAVES),+waves)
+
+check.vvp: $(SOURCES) $(wildcard */*.vh)
+\tiverilog -g2005 -Irtl -Ibench -s systolab_check -o $@ $(SOURCES)
+"""
+
+
+@dataclass(frozen=True)
+class Start:
+    binary: Binary
+    inputs: Mapping[str, Array]
+    golden: Mapping[str, Array] | None = None  # what its outputs must be, if that is known
+    check_cycles: bool = True
+
+
+def export(
+    program: Program,
+    inputs: Mapping[str, Array],
+    out: Path,
+    rtl: Path | None = None,
+    *,
+    check_cycles: bool = True,
+) -> list[Path]:
+    """Exports each start of the device, with golden inputs, and gives the starts' folders."""
+    binaries = [step.artefact for step in program.steps if isinstance(step.artefact, Binary)]
+    if not binaries:
+        raise InputError("no layer runs on the accelerator, so there is nothing to export")
+    golden = evaluate(program.graph, inputs)
+    starts = [Start(binary, golden, golden, check_cycles) for binary in binaries]
+    return export_starts(starts, program.target, out, rtl)
+
+
+def export_starts(
+    starts: Sequence[Start], target: Target, out: Path, rtl: Path | None = None
+) -> list[Path]:
+    sources = {**rtl_sources(rtl), **bench_sources("systolab_check.v")}
+    folders = [f"start{number}" for number in range(len(starts))]
+    files = {name: text.decode(errors="replace") for name, text in sources.items()}
+    files["bench/parameters.vh"] = _parameters(target, max(s.binary.memory_bytes for s in starts))
+    files["Makefile"] = MAKEFILE.format(
+        starts=" ".join(folders),
+        sources=" \\\n           ".join(name for name in sources if name.endswith(".v")),
+    )
+    for folder, start in zip(folders, starts, strict=True):
+        files |= {f"{folder}/{name}": text for name, text in _start_files(start, target)}
+    for name in files:
+        check_writable(out / name)
+    for name, text in files.items():
+        comment = "#" if name.endswith(("Makefile", ".asm")) else "//"
+        write_file(out / name, f"{text}{comment} {MARK}\n")
+    return [out / folder for folder in folders]
+
+
+def _parameters(target: Target, memory_bytes: int) -> str:
+    words = (memory_bytes + GUARD_BYTES) // target.bus_bytes
+    parameters = verilog_parameters(target) | {"MEMORY_WORDS": words}
+    listed = ", \\\n  ".join(f".{name}({value})" for name, value in parameters.items())
+    return (
+        f"`define MEM_LATENCY {target.mem_latency}\n"
+        f"`define BUS_BYTES {target.bus_bytes}\n"
+        f"`define BENCH_PARAMETERS \\\n  {listed}\n"
+    )
+
+
+def _start_files(start: Start, target: Target) -> Iterator[tuple[str, str]]:
+    binary, bus = start.binary, target.bus_bytes
+    scoreboard = Scoreboard(binary, target, check_cycles=start.check_cycles)
+    values = Machine(binary, target, start.inputs).run()
+    for name, output in values.outputs.items():
+        if start.golden and not np.array_equal(output, start.golden[name]):
+            raise CheckError(f"{name} differs from the golden model; `systolab run` says where")
+
+    image = memory_image(binary, start.inputs)
+    final = image[: -(-binary.constants_address // bus) * bus].copy()
+    stores = (i for i in binary.instructions if isinstance(i, Store))
+    for store, data in zip(stores, values.stores, strict=True):
+        footprints.external(store).write(final, data)
+    posts = (i for i in binary.instructions if isinstance(i, Post))
+    written = (
+        made.reshape(-1).view(np.uint8)[write_order(post, target)]
+        for post, made in zip(posts, values.posts, strict=True)
+    )
+    cycles = scoreboard.timing.cycles * start.check_cycles
+    numbers = binary.code_address, len(binary.instructions), cycles, scoreboard.limits.cycles
+    yield "run.txt", " ".join(map(str, [*numbers, len(image) // bus, len(final) // bus])) + "\n"
+    yield "memory.hex", _hex(image, bus) + "".join(_memory_map(binary, bus))
+    yield "expected.hex", _hex(final, bus)
+    yield "posts.hex", "".join(_hex(data, 1) for data in written)
+    yield "program.asm", disassemble(binary)
+
+
+def _hex(data: Array, width: int) -> str:
+    return data.reshape(-1, width)[:, ::-1].tobytes().hex("\n", width) + "\n"
+
+
+def _memory_map(binary: Binary, bus: int) -> Iterator[str]:
+    yield "// The last two digits of a line are its lowest address.\n"
+    parts = [
+        (f"{side} {binding.name!a} {binding.type}", binding.address, binding.type.nbytes)
+        for side, bindings in (("input", binary.inputs), ("output", binary.outputs))
+        for binding in bindings
+    ]
+    parts.append(("weights and parameters", binary.constants_address, binary.constants.type.nbytes))
+    parts.append(("code", binary.code_address, len(binary.code)))
+    for name, address, size in parts:
+        yield f"// {name}: {size} bytes from address {address}, on line {address // bus + 1}\n"

@@ -1,0 +1,47 @@
+"""Says what each unit was doing, or waiting for, when a run stopped short."""
+
+import numpy as np
+
+from systolab.compiler.systolic.isa import Unit
+from systolab.sim.functional.checks import describe
+from systolab.sim.functional.order import waits_of
+from systolab.testbench.driver import Run
+from systolab.testbench.trace import NEVER
+
+BANK_FIELDS = ("read_banks", "write_banks", "acc_banks")
+
+
+def explain_hang(run: Run) -> tuple[int | None, str]:
+    """The oldest instruction that waits for no other, and an indented line for each unit."""
+    units = np.array([instruction.unit for instruction in run.binary.instructions])
+    unended = [np.flatnonzero((units == unit) & (run.trace.ends == NEVER)) for unit in Unit]
+    ended = [np.count_nonzero(units == unit) - len(unended[unit]) for unit in Unit]
+    running = np.flatnonzero((run.trace.starts != NEVER) & (run.trace.ends == NEVER))
+    lines, stuck = [], []
+    for unit in Unit:
+        if not len(unended[unit]):
+            lines.append(f"{unit.name.lower()} has nothing left to do")
+            continue
+        index = int(unended[unit][0])
+        instruction = run.binary.instructions[index]
+        awaited = [
+            f"{other.name.lower()} to end instruction {unended[other][wait - ended[other] - 1]}"
+            for other, wait in zip(Unit, waits_of(instruction), strict=True)
+            if wait > ended[other]
+        ]
+        awaited += [
+            f"{other.unit.name.lower()} to free its {name}"
+            for other in (run.binary.instructions[place] for place in running)
+            for name in BANK_FIELDS
+            if getattr(other, name) & getattr(instruction, name)
+        ]
+        if index in running:
+            state = f"started in cycle {run.trace.starts[index]:,} and has not ended"
+        elif awaited:
+            state = f"waits for {' and '.join(dict.fromkeys(awaited))}"
+        else:
+            state = "waits for no other unit, and has not started"
+        if index in running or not awaited:
+            stuck.append(index)
+        lines.append(f"{unit.name.lower()}: {describe(run.binary, index)} {state}")
+    return min(stuck, default=None), "".join(f"\n  {line}" for line in lines)

@@ -1,0 +1,58 @@
+"""The public names for a cocotb test whose `dut` is `systolab_bench`."""
+
+from typing import Any
+
+from systolab.compiler.systolic.isa import (
+    Conv,
+    Depthwise,
+    Load,
+    Mix,
+    Pool,
+    Post,
+    Rounding,
+    Space,
+    Store,
+    Table,
+)
+from systolab.compiler.systolic.registers import Control, Fault, Register, Status
+from systolab.compiler.target import Target
+from systolab.testbench.cocotb_port import CocotbPort
+from systolab.testbench.device import Device
+from systolab.testbench.driver import Driver, Limits, Run
+from systolab.testbench.memory import Memory, memory_image
+from systolab.testbench.scheduling import directed
+from systolab.testbench.scoreboard import Scoreboard
+from systolab.testbench.streams import random_stream
+
+__all__ = [
+    "Control",
+    "Conv",
+    "Depthwise",
+    "Device",
+    "Driver",
+    "Fault",
+    "Limits",
+    "Load",
+    "Memory",
+    "Mix",
+    "Pool",
+    "Post",
+    "Register",
+    "Rounding",
+    "Run",
+    "Scoreboard",
+    "Space",
+    "Status",
+    "Store",
+    "Table",
+    "Target",
+    "attach",
+    "directed",
+    "memory_image",
+    "random_stream",
+]
+
+
+async def attach(dut: Any, target: Target | None = None) -> Driver:
+    """Resets the bench, and gives its driver. Without a target, the RTL's registers tell it."""
+    return await Driver.attach(CocotbPort(dut), target)

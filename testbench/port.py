@@ -1,0 +1,32 @@
+"""The commands that the Verilog bench takes, whichever simulator runs it."""
+
+from enum import IntEnum
+from pathlib import Path
+from typing import Protocol
+
+
+class Command(IntEnum):
+    """Each takes two 32-bit operands, and gives a reply and a value."""
+
+    RESET = 0  # (memory latency) gives the memory's bus address
+    READ = 1  # (register's address) gives its value
+    WRITE = 2  # (register's address, value)
+    WAIT = 3  # (most cycles) for the interrupt; gives how many lines events.txt has ever had
+    LOAD = 4  # (first word, words) from load.bin
+    DUMP = 5  # (first word, words) to dump.hex
+    TRACE = 6  # (first and last cycle of waves.vcd) begins events.txt, posts.txt and stores.txt
+
+
+class Reply(IntEnum):
+    DONE = 0
+    PENDING = 1  # the time ran out
+    UNKNOWN = 2  # an X
+
+
+class Port(Protocol):
+    @property
+    def folder(self) -> Path:
+        """The simulator's working folder, where the commands' files lie."""
+
+    async def call(self, command: Command, first: int = 0, second: int = 0) -> tuple[Reply, int]:
+        """Gives a command, and awaits its answer."""

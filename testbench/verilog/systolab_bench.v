@@ -1,0 +1,198 @@
+// The accelerator with its clock, its memory, an AXI4-Lite master and the trace.
+// A host sets `command_i` and its operands and toggles `request_i`; `done_o` follows once
+// `reply_o` and `value_o` hold the answer. port.py says what each command does.
+module systolab_bench #(
+    parameter ROWS = 16,
+    parameter COLS = 16,
+    parameter SCRATCHPAD_KIB = 192,
+    parameter WEIGHT_KIB = 32,
+    parameter ACCUMULATOR_KIB = 64,
+    parameter PARAMETER_KIB = 16,
+    parameter BUS_BYTES = 16,
+    parameter CELL_LATENCY = 1,
+    parameter INT4 = 0,
+    parameter INT16 = 0,
+    parameter DOUBLEROUND = 1,
+    parameter MEMORY_WORDS = 1 << 18
+) (
+`ifdef VERILATOR
+    input  wire        clk,
+`endif
+    input  wire        request_i,
+    input  wire [ 2:0] command_i,
+    input  wire [31:0] first_i,
+    input  wire [31:0] second_i,
+    output reg         done_o,
+    output reg  [ 1:0] reply_o,
+    output reg  [31:0] value_o,
+    output wire        waves_o
+);
+  localparam [31:0] BASE = 32'h1357_9000;  // not 0, so that a forgotten base shows
+  localparam [2:0] RESET = 0, READ = 1, WRITE = 2, WAIT = 3, LOAD = 4, DUMP = 5, TRACE = 6;
+  localparam [1:0] DONE = 0, PENDING = 1, UNKNOWN = 2;
+  localparam REGISTER_CYCLES = 1000;
+
+`ifndef VERILATOR
+  reg clk = 0;
+  always #1 clk = !clk;
+`endif
+
+  reg rst = 1;
+  reg [31:0] latency = 1;
+  reg host_awvalid = 0, host_wvalid = 0, host_arvalid = 0;
+  reg [11:0] host_address = 0;
+  reg [31:0] host_wdata = 0;
+  wire host_awready, host_wready, host_bvalid, host_arready, host_rvalid, irq;
+  wire [31:0] host_rdata, araddr, awaddr;
+  wire [7:0] arlen, awlen;
+  wire [1:0] rresp, bresp;
+  wire [8*BUS_BYTES-1:0] rdata, wdata;
+  wire [BUS_BYTES-1:0] wstrb;
+  wire arvalid, rlast, rvalid, rready, awvalid, wlast, wvalid, bvalid, bready;
+
+  systolab_top #(
+      .ROWS(ROWS), .COLS(COLS), .SCRATCHPAD_KIB(SCRATCHPAD_KIB), .WEIGHT_KIB(WEIGHT_KIB),
+      .ACCUMULATOR_KIB(ACCUMULATOR_KIB), .PARAMETER_KIB(PARAMETER_KIB), .BUS_BYTES(BUS_BYTES),
+      .CELL_LATENCY(CELL_LATENCY), .INT4(INT4), .INT16(INT16), .DOUBLEROUND(DOUBLEROUND)
+  ) dut (
+      .clk_i(clk), .rst_i(rst), .irq_o(irq),
+      .m_axi_arid(), .m_axi_araddr(araddr), .m_axi_arlen(arlen), .m_axi_arsize(),
+      .m_axi_arburst(), .m_axi_arvalid(arvalid), .m_axi_arready(1'b1),
+      .m_axi_rid(1'b0), .m_axi_rdata(rdata), .m_axi_rresp(rresp), .m_axi_rlast(rlast),
+      .m_axi_rvalid(rvalid), .m_axi_rready(rready),
+      .m_axi_awid(), .m_axi_awaddr(awaddr), .m_axi_awlen(awlen), .m_axi_awsize(),
+      .m_axi_awburst(), .m_axi_awvalid(awvalid), .m_axi_awready(1'b1),
+      .m_axi_wdata(wdata), .m_axi_wstrb(wstrb), .m_axi_wlast(wlast), .m_axi_wvalid(wvalid),
+      .m_axi_wready(1'b1),
+      .m_axi_bid(1'b0), .m_axi_bresp(bresp), .m_axi_bvalid(bvalid), .m_axi_bready(bready),
+      .s_axil_araddr(host_address), .s_axil_arvalid(host_arvalid), .s_axil_arready(host_arready),
+      .s_axil_rdata(host_rdata), .s_axil_rresp(), .s_axil_rvalid(host_rvalid),
+      .s_axil_rready(1'b1),
+      .s_axil_awaddr(host_address), .s_axil_awvalid(host_awvalid), .s_axil_awready(host_awready),
+      .s_axil_wdata(host_wdata), .s_axil_wstrb(4'hF), .s_axil_wvalid(host_wvalid),
+      .s_axil_wready(host_wready),
+      .s_axil_bresp(), .s_axil_bvalid(host_bvalid), .s_axil_bready(1'b1)
+  );
+
+  wire [47:0] cycle = dut.counters.count_q[0];
+  reg [31:0] events_file = 0, posts_file = 0, stores_file = 0;
+
+  systolab_memory #(
+      .BUS_BYTES(BUS_BYTES), .WORDS(MEMORY_WORDS), .BASE(BASE)
+  ) memory (
+      .clk_i(clk), .rst_i(rst), .latency_i(latency), .cycle_i(cycle), .log_i(stores_file),
+      .araddr_i(araddr), .arlen_i(arlen), .arvalid_i(arvalid),
+      .rdata_o(rdata), .rresp_o(rresp), .rlast_o(rlast), .rvalid_o(rvalid), .rready_i(rready),
+      .awaddr_i(awaddr), .awvalid_i(awvalid),
+      .wdata_i(wdata), .wstrb_i(wstrb), .wlast_i(wlast), .wvalid_i(wvalid),
+      .bresp_o(bresp), .bvalid_o(bvalid), .bready_i(bready)
+  );
+
+  // The signals that may never be X, folded to a bit each. trace.py's WATCHED names them.
+  wire [8:0] watched = {
+    irq,
+    arvalid ^ (arvalid & ^{araddr, arlen}),
+    awvalid ^ (awvalid & ^{awaddr, awlen}),
+    wvalid ^ (wvalid & ^{wstrb, wlast}),
+    dut.trace_post_valid ^ (dut.trace_post_valid & ^{dut.trace_post_address, dut.trace_post_bytes}),
+    dut.trace_start ^ dut.trace_end
+  };
+  reg unknown = 0;  // from the first X until a reset
+  wire eventful = dut.trace_start != 0 || dut.trace_end != 0 || ^watched === 1'bx;
+  reg [31:0] events = 0;
+
+  always @(posedge clk)
+    if (rst) unknown <= 0;
+    else if (posts_file != 0 && !unknown) begin
+      if (dut.trace_post_valid)
+        $fwrite(posts_file, "%h %h %h %h\n", cycle, dut.trace_post_address, dut.trace_post_bytes,
+                dut.trace_post_data);
+      if (eventful) begin
+        $fwrite(events_file, "%b %b %b %h %h %h %h %h %h %h %h\n",
+                watched, dut.trace_start, dut.trace_end, cycle,
+                dut.counters.count_q[1], dut.counters.count_q[2], dut.counters.count_q[3],
+                dut.counters.count_q[4], dut.counters.count_q[5], dut.counters.count_q[6],
+                dut.counters.count_q[7]);
+        events <= events + 1;
+        unknown <= ^watched === 1'bx;
+      end
+    end
+
+  reg [31:0] waves_first = 1, waves_last = 0;
+  assign waves_o = cycle >= waves_first && cycle <= waves_last;
+`ifndef VERILATOR
+  initial begin
+    wait (waves_o);
+    $dumpfile("waves.vcd");
+    $dumpvars(0, dut);
+    wait (!waves_o || irq) #2 $dumpoff;
+    $dumpflush;
+  end
+`endif
+
+  reg [31:0] age = 0;  // of the command, in cycles
+  initial done_o = 0;
+
+  task answer(input [1:0] reply, input [31:0] value);
+    begin
+      reply_o <= ^value === 1'bx ? UNKNOWN : reply;
+      value_o <= ^value === 1'bx ? 0 : value;
+      done_o <= request_i;
+      age <= 0;
+      {host_arvalid, host_awvalid, host_wvalid} <= 0;
+    end
+  endtask
+
+  always @(posedge clk)
+    if (request_i != done_o) begin
+      age <= age + 1;
+      case (command_i)
+        WAIT:
+        if (unknown || irq || age >= first_i) begin
+          if (posts_file != 0) begin
+            $fflush(events_file);
+            $fflush(posts_file);
+            $fflush(stores_file);
+          end
+          answer(unknown ? UNKNOWN : irq ? DONE : PENDING, events);
+        end
+        RESET: begin
+          latency <= first_i;
+          rst <= age < 2;
+          if (age == 2) answer(DONE, BASE);
+        end
+        READ, WRITE: begin
+          if (host_arready) host_arvalid <= 0;
+          if (host_awready) host_awvalid <= 0;
+          if (host_wready) host_wvalid <= 0;
+          if (age == 0) begin
+            {host_address, host_wdata} <= {first_i[11:0], second_i};
+            {host_arvalid, host_awvalid, host_wvalid} <= command_i == READ ? 3'b100 : 3'b011;
+          end else if (command_i == READ ? host_rvalid : host_bvalid)
+            answer(DONE, command_i == READ ? host_rdata : 0);
+          else if (age == REGISTER_CYCLES) answer(PENDING, 0);
+        end
+        LOAD: begin
+          memory.load(first_i, second_i);
+          answer(DONE, 0);
+        end
+        DUMP: begin
+          memory.dump(first_i, second_i);
+          answer(DONE, 0);
+        end
+        TRACE: begin
+          if (posts_file != 0) begin
+            $fclose(events_file);
+            $fclose(posts_file);
+            $fclose(stores_file);
+          end
+          events_file = $fopen("events.txt", "w");
+          posts_file = $fopen("posts.txt", "w");
+          stores_file = $fopen("stores.txt", "w");
+          {waves_first, waves_last} <= {first_i, second_i};
+          answer(DONE, events);
+        end
+        default: answer(UNKNOWN, 0);
+      endcase
+    end
+endmodule
