@@ -57,7 +57,7 @@ def resolve_target(
         subject = str(error).split()[0]
         if subject in from_file and subject not in given:
             raise InputError(f"{file}: {error}; --set {subject}=... overrides the file") from None
-        raise
+        raise InputError(f"{file}: {error}" if from_file and not given else str(error)) from None
     attributes = {key: value for key, value in values.items() if key not in _FIELDS}
     return ResolvedTarget(target, attributes, tuple(notes))
 
@@ -112,7 +112,7 @@ def _read_toml(text: str) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for key, value in document.items():
         if key.lower() == "format":
-            if type(value) is not int or value != FORMAT:
+            if str(value) != str(FORMAT):
                 raise InputError(f"its format is {value!r}, and this Systolab reads {FORMAT}")
         elif isinstance(value, dict):
             prefix = "" if key.lower() == "target" else f"{key}."

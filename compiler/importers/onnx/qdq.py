@@ -82,7 +82,8 @@ def _expand(op: Op) -> Iterator[Op]:
     real = f"{op.outputs[0]}/real"
     inner = replace(op, outputs=(real,), opset=op.attr("opset", op.opset))
     yield from _dequantized(inner, kind, triples, *extra)
-    yield Op(op.name, "QuantizeLinear", (real, op.input(result), op.input(result + 1)), op.outputs)
+    operands = real, op.input(result), op.input(result + 1)
+    yield Op(f"{op.name}/result", "QuantizeLinear", operands, op.outputs)
 
 
 def _dequantized(
@@ -90,8 +91,9 @@ def _dequantized(
 ) -> Iterator[Op]:
     filter_axis = 0 if kind == "Conv" or op.attr("transB", 0) else -1
     names = [f"{op.outputs[0]}/operand{at}" for at in range(len(triples))]
-    for name, triple in zip(names, triples, strict=True):
-        yield Op(op.name, "DequantizeLinear", triple, (name,), {"axis": filter_axis})
+    for at, triple in enumerate(triples):
+        attrs = {"axis": filter_axis}
+        yield Op(f"{op.name}/operand{at}", "DequantizeLinear", triple, (names[at],), attrs)
     yield replace(op, kind=kind, inputs=(*names, *extra))
 
 
@@ -120,7 +122,7 @@ def check_scales(scales: Array) -> None:
 def quantized_type(op: Op, constants: Mapping[str, Any]) -> np.dtype[Any]:
     """The element type that a QuantizeLinear gives."""
     if isinstance(zero_point := constants.get(op.input(2)), np.ndarray):
-        return np.dtype(zero_point.dtype.name)
+        return np.dtype(str(zero_point.dtype))
     codes = {0: "uint8", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16"}
     if (name := codes.get(op.attr("output_dtype", 0))) is None:
         raise InputError("its result must be int8 or uint8")

@@ -30,6 +30,8 @@ _HEADINGS = {
 }
 _SEPARATORS = ",\t;| "
 _WHOLE = re.compile(r"\+?(\d{1,12})(?:[.,]00?)?|([1-9]\d{0,2}(?:[,\s']\d{3}){1,3})(?:\.00?)?")
+_SCIENTIFIC = re.compile(r"\d(\.\d{1,15})?[eE]\+?(0?\d)")
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?]|#+)")
 _RATIO = re.compile(r"(\d+) ?: ?(\d+)")
 
 
@@ -48,7 +50,7 @@ def read_rows(text: str, problems: Problems) -> tuple[list[Row], list[str]]:
     lines = text.split("\n", MAX_LINES)
     if len(lines) > MAX_LINES:
         raise InputError(f"it has more than {MAX_LINES:,} lines, which is the limit")
-    separator = max(_SEPARATORS, key=lambda mark: _likely_layers(lines[:200], mark))
+    separator = max(_SEPARATORS, key=lambda mark: _likely_rows(lines[:50], mark))
     table = [(at, _cells(line, separator)) for at, line in enumerate(lines, 1)]
     table = [(at, cells) for at, cells in table if any(cells)]
     first = next((at for at, cells in table if _is_header(cells) or _numbers(cells) >= 3), None)
@@ -64,7 +66,7 @@ def read_rows(text: str, problems: Problems) -> tuple[list[Row], list[str]]:
     for at, cells in table:
         if _is_header(cells):
             header, columns = cells, {}
-        elif at < first or not any(cells[1:]):
+        elif at < first or not any(cells[1:]) or cells[0].lower() in ("total", "totals"):
             titles.append(str(at))
         else:
             columns = columns or _columns(header, cells)
@@ -77,7 +79,7 @@ def read_rows(text: str, problems: Problems) -> tuple[list[Row], list[str]]:
     notes = []
     if titles:
         notes.append(
-            f"Skipped as titles: line {', '.join(titles[:12])}{'...' * (len(titles) > 12)}"
+            f"Skipped as titles or totals: line {', '.join(titles[:12])}{'...' * (len(titles) > 12)}"
         )
     if unread:
         notes.append(f"Columns that were not read: {', '.join(unread)}")
@@ -91,12 +93,18 @@ def _cells(line: str, separator: str) -> list[str]:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     except csv.Error:
         raise InputError("it is no SCALE-Sim topology: a cell is far too long") from None
-    cells = [cell.replace("\u200b", "").replace("\ufeff", "").strip() for cell in cells]
-    comment = next((at for at, cell in enumerate(cells) if cell.startswith("#")), len(cells))
-    return [re.sub(r"(?<=\d)\s*#\D.*", "", cell) for cell in cells[:comment]]
+    kept: list[str] = []
+    for raw in cells:
+        cell = "".join(filter(str.isprintable, " ".join(raw.split()))).strip()
+        if cell.startswith("#") and not (kept and _SPREADSHEET_ERROR.fullmatch(cell)):
+            break
+        kept.append(re.sub(r"(?<=\d) ?#\D.*", "", cell))
+    return kept
 
 
 def _number(cell: str) -> int | None:
+    if _SCIENTIFIC.fullmatch(cell) and float(cell).is_integer():
+        return int(float(cell))
     match = _WHOLE.fullmatch(cell)
     return int(re.sub(r"\D", "", match[1] or match[2])) if match else None
 
@@ -105,8 +113,9 @@ def _numbers(cells: Sequence[str]) -> int:
     return sum(_number(cell) is not None for cell in cells)
 
 
-def _likely_layers(lines: Sequence[str], separator: str) -> int:
-    return sum(_numbers(_cells(line, separator)) >= 3 for line in lines)
+def _likely_rows(lines: Sequence[str], separator: str) -> int:
+    rows = (_cells(line, separator) for line in lines)
+    return sum(_numbers(cells) >= 3 or _is_header(cells) for cells in rows)
 
 
 def _meanings(header: Sequence[str]) -> list[str | None]:

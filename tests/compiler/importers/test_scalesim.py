@@ -45,6 +45,8 @@ FORMS = {
     "quotes": CLEAN.replace("1024", '"1,024"').replace("Conv1", '"Conv1"'),
     "decimal points": CLEAN.replace("224", "224.0"),
     "extra columns": CLEAN.replace("2,\n", "2,,,110,50\n"),
+    "scientific": CLEAN.replace("1024", "1.024E+03"),
+    "total": CLEAN + "Total, 225, 101, 8, 4, 1027, 74, 3,\n",
     "reordered": reordered(CLEAN),
 }
 
@@ -104,12 +106,13 @@ def test_sparsity_is_named_as_not_followed(load):
         (CLEAN.replace("64", "0"), "line 2, column 7"),
         (CLEAN[:-8], r"line 3, column 7 \(filters\), line 3, column 8 \(stride\): an empty cell"),
         (CLEAN.replace("224", "2"), r"line 2 \(Conv1\): the 7×3 kernel does not fit"),
+        (CLEAN.replace("224", "#REF!"), "line 2, column 2 .*#REF!"),
         (HEADER, "no layer"),
         ("name,age\nAda,36\n", "no SCALE-Sim topology"),
         (b"\x00\x01\x02", "not text"),
         ("a,40000,40000,1\n" * 3, "the device addresses 4,294,967,296"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_bad_topology(load, content, message):
     with pytest.raises(InputError, match=f"(?s)net.csv: .*{message}"):
