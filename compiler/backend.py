@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from systolab.compiler.attributes import Attribute, Value
 from systolab.compiler.errors import InputError, Refusal
+from systolab.compiler.graph.ir import Graph
 from systolab.compiler.graph.operators import OPERATORS
 from systolab.compiler.loops.ir import Block, Function
 from systolab.compiler.module import SYSTOLIC, Module
@@ -79,7 +80,7 @@ class CodeGenerator:
 
     generate: Callable[[Function, "Context"], Any]
     save: Callable[[Any], Stored] | None = None
-    load: Callable[[Stored], Any] | None = None
+    load: Callable[[Stored, Graph], Any] | None = None
 
 
 class Backend:
@@ -180,9 +181,12 @@ class Backend:
         generate: Callable[[Function, "Context"], Any],
         *,
         save: Callable[[Any], Stored] | None = None,
-        load: Callable[[Stored], Any] | None = None,
+        load: Callable[[Stored, Graph], Any] | None = None,
     ) -> None:
-        """Makes a step's artefact. Give `save` and `load` only if that is no host code."""
+        """Makes a step's artefact. Give `save` and `load` only if that is no host code.
+
+        `load(stored, graph)` raises ValueError if what was stored does not fit the step's graph.
+        """
         if self.code_generator:
             raise self._misuse("set_code_generator", "it has a code generator already")
         if (save is None) != (load is None):

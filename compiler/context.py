@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from systolab.compiler.backend import Backend, MicroKernel
 from systolab.compiler.errors import InputError, Refusal
+from systolab.compiler.graph.ir import Layer
 from systolab.compiler.loops.ir import Block, Function
 from systolab.compiler.module import Module
 from systolab.compiler.target import Target
@@ -37,6 +38,15 @@ class Context:
             name: self.module.attributes.get(attribute.name, attribute.default)
             for name, attribute in self.backend.attributes.items()
         }
+
+    def layer_of(self, tensor: str) -> Layer:
+        """The user's layer that makes a tensor."""
+        return self._layers[tensor]
+
+    @cached_property
+    def _layers(self) -> Mapping[str, Layer]:
+        graphs = [self.module.graph, *(it.graph for it in self.module.regions if it.graph)]
+        return {name: node.layer for graph in graphs for name, node in graph.producer.items()}
 
     def enabled(self, name: str) -> bool:
         if name not in self.backend.optimisations:

@@ -4,8 +4,9 @@ from systolab.compiler.backend import Backend, MicroKernel, Phase, Stored
 from systolab.compiler.c.kernels import FILL, MATMUL, SCALE_TRUNCATE
 from systolab.compiler.c.program import CProgram, generate_c, run_c
 from systolab.compiler.context import Context, Selection
-from systolab.compiler.errors import CheckError, InputError, Refusal, ToolError
+from systolab.compiler.errors import CheckError, InputError, Refusal, SystolabError, ToolError
 from systolab.compiler.graph.ir import Graph, Layer, Node
+from systolab.compiler.graph.macs import layer_macs
 from systolab.compiler.host import run_interpreted
 from systolab.compiler.loops.bounds import bounds, span
 from systolab.compiler.loops.builder import BlockBuilder, named_axes
@@ -113,6 +114,7 @@ __all__ = [
     "Statement",
     "Step",
     "Stored",
+    "SystolabError",
     "Target",
     "TensorType",
     "Tensors",
@@ -131,6 +133,7 @@ __all__ = [
     "format_function",
     "generate_c",
     "interpret",
+    "layer_macs",
     "lower_tiles",
     "map_nests",
     "match_products",

@@ -1,7 +1,7 @@
 """Compiles a graph: runs the seven phases, and then each backend's code generator."""
 
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,7 +48,7 @@ def compile_graph(
         {name: value for name, value in module.attributes.items() if name in _declared(backends)},
         tuple(sorted(compilation.disabled)),
         schedule,
-        module.notes,
+        (*module.notes, *_fallback_notes(module)),
     )
 
 
@@ -89,6 +89,18 @@ def resolve_attributes(
             raise InputError(f"no backend has the attribute {name}; the backends have {known}")
         values[full] = declared[full].parse(value)
     return values
+
+
+def _fallback_notes(module: Module) -> Iterator[str]:
+    """One note for each reason why blocks were left as loops by `lower_tiles`."""
+    blocks: dict[tuple[str, str], list[str]] = {}
+    for region in module.regions:
+        assert region.function
+        for block, reason in region.function.attrs.get("fallbacks", {}).items():
+            blocks.setdefault((region.backend, reason), []).append(block)
+    for (backend, reason), (first, *others) in blocks.items():
+        more = f" and {len(others)} more" * bool(others)
+        yield f"{backend} runs {first}{more} as plain loops: {reason}"
 
 
 def _declared(backends: Sequence[Backend]) -> dict[str, Attribute]:

@@ -30,6 +30,8 @@ def placements(
             continue
         place = backends[nodes[0][1]].place
         stayed = [node for _, owner, node in nodes if owner == HOST]
+        if place != HOST:  # a reshape is no work for the host
+            stayed = [node for node in stayed if node.op != "reshape"]
         explained = [node for node in stayed if module.reasons.get(node.output)]
         reason = module.reasons[explained[0].output] if explained else None
         if place == HOST:

@@ -146,7 +146,7 @@ def _read_step(
         raise InputError(f"it holds an artefact that the backend {backend.name} cannot load")
     given = Stored(stored.artefact.data, _named(stored.artefact.arrays, arrays))
     try:
-        artefact = backend.code_generator.load(given)
+        artefact = backend.code_generator.load(given, graph)
     except (AttributeError, LookupError, TypeError, ValueError, msgspec.ValidationError) as error:
         raise _damaged(f"{backend.name} cannot read its artefact ({error!r})") from None
     return Step(backend.name, graph, artefact, stored.artefact.cycles)

@@ -28,6 +28,7 @@ def into_consumer(function: Function, producer: Block, consumer: Block) -> Block
     places = _one_to_one(function, producer, producer.output, producer.indices)
     if places is None:
         raise IllegalError("it does not write one element for each point of its axes")
+    _check_size(producer, consumer)
     if producer.reduction:
         return _joined(_one_reduction(function, producer, consumer, places), producer, consumer)
     value, extents = stored_value(function, producer), extents_of(consumer)
@@ -53,6 +54,7 @@ def into_producer(function: Function, producer: Block, consumer: Block) -> Block
     places = _one_to_one(function, consumer, producer.output, reads.pop())
     if reads or places is None:
         raise IllegalError(f"it does not read each element of {producer.output} exactly once")
+    _check_size(producer, consumer)
     axes, value = _bound(consumer, places, producer.indices), stored_value(function, producer)
     epilogue = rewrite_block(
         replace(consumer, value=substitute(consumer.value, axes)),
@@ -61,6 +63,13 @@ def into_producer(function: Function, producer: Block, consumer: Block) -> Block
     indices = tuple(compose(index, axes) for index in consumer.indices)
     fused = replace(producer, output=consumer.output, indices=indices, value=epilogue)
     return _joined(fused, producer, consumer)
+
+
+def _check_size(producer: Block, consumer: Block) -> None:
+    parts = parts_of(consumer)
+    uses = sum(isinstance(part, Read) and part.buffer == producer.output for part in parts)
+    if len(parts) + uses * len(parts_of(producer)) > MAX_PARTS:
+        raise IllegalError(f"the block would pass the limit of {MAX_PARTS} terms")
 
 
 def _one_to_one(
@@ -145,8 +154,6 @@ def _one_reduction(
 
 def _joined(fused: Block, producer: Block, consumer: Block) -> Block:
     """The layer that does the most comes first: a reduction, else the join of most tensors."""
-    if len(parts_of(fused)) > MAX_PARTS:
-        raise IllegalError(f"the block would pass the limit of {MAX_PARTS} terms")
     if producer.layers == consumer.layers:
         return fused
     layers: dict[Layer, None] = {}

@@ -1,0 +1,218 @@
+""".slab files and dumps: they read back whole, and a damaged one is refused."""
+
+import io
+import itertools
+import json
+import zipfile
+
+import numpy as np
+import pytest
+
+from systolab.compiler.discovery import load_backends
+from systolab.compiler.dumps import Dumper, apply_pass, read_dump, run_pass
+from systolab.compiler.importers.load import load_model
+from systolab.compiler.kit import (
+    Backend,
+    InputError,
+    Nest,
+    SystolabError,
+    Target,
+    generate_c,
+    interpret,
+    op,
+    run_c,
+)
+from systolab.compiler.module_text import format_module, parse_module
+from systolab.compiler.passes import verify_module
+from systolab.compiler.pipeline import Options, compile_graph
+from systolab.compiler.slab import pack_program, unpack_program
+from systolab.sim.golden import evaluate
+from systolab.testbench.networks import random_network
+
+
+@pytest.fixture(scope="module")
+def graph():
+    return load_model("zoo:digits").graph
+
+
+@pytest.fixture(scope="module")
+def slab(graph):
+    backends = load_backends()
+    return pack_program(compile_graph(graph, Target(rows=5), backends), backends, {"seed": 3})
+
+
+def edited(slab, edit):
+    file = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(slab)) as old, zipfile.ZipFile(file, "w") as new:
+        for name in old.namelist():
+            content = old.read(name)
+            if name == "document.json":
+                edit(whole := json.loads(content))
+                content = json.dumps(whole)
+            new.writestr(name, content)
+    return file.getvalue()
+
+
+def test_a_slab_runs_and_packs_to_the_same_bytes(graph, slab, draw, assert_golden, run_program):
+    backends = load_backends()
+    program, about = unpack_program(slab, backends)
+    assert (program.target, about) == (Target(rows=5), {"seed": 3})
+    assert_golden(program.graph, draw(graph), run_program(program, backends, draw(graph)))
+    assert pack_program(program, backends, about) == slab
+
+
+def test_a_slab_names_a_c_backend_and_holds_none_of_its_code(graph):
+    backend = Backend("plain_c")
+    backend.add_attribute("flavour", "plain", "")
+    backend.add_pattern("softmax", op("softmax"))
+    backend.set_code_generator(lambda it, context: generate_c(it, f"// {context.attributes}"))
+    backend.add_executor(run_c)
+    backends, options = load_backends([backend]), Options({"plain_c.flavour": "sweet"})
+    program = compile_graph(graph, Target(), backends, options)
+    data = pack_program(program, backends)
+    assert b"systolab_run" not in data
+    source = unpack_program(data, backends)[0].steps[-1].artefact.source
+    assert source == program.steps[-1].artefact.source
+    assert "sweet" in source
+    with pytest.raises(InputError, match="needs the backend plain_c; give it with --backend"):
+        unpack_program(data, load_backends())
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda it: it.update(format=2), "format 2, and this version reads 1; upgrade"),
+        (lambda it: it.update(kind="poem"), "it is a poem"),
+        (lambda it: it["document"]["steps"].pop(0), "no step makes"),
+        (lambda it: it["document"]["target"].update(rows=1), "rows must be"),
+    ],
+)
+def test_an_edited_slab_is_refused(slab, edit, message):
+    with pytest.raises(InputError, match=message):
+        unpack_program(edited(slab, edit), load_backends())
+
+
+def test_a_cut_or_corrupted_slab_is_refused_or_unchanged(slab):
+    random, backends, refused = np.random.default_rng(0), load_backends(), 0
+    for trial in range(400):
+        data = bytearray(slab[: random.integers(len(slab))] if trial % 4 == 0 else slab)
+        for place in random.integers(-min(len(data), 1000 << trial % 8), 0, 2) if data else ():
+            data[place] = random.integers(256)
+        try:
+            program, about = unpack_program(bytes(data), backends)
+        except InputError:
+            refused += 1
+        else:
+            assert pack_program(program, backends, about) == slab
+    assert refused > 300
+
+
+def test_a_slab_with_any_wrong_value_gives_a_clear_error(graph, slab, draw, run_program):
+    random, backends = np.random.default_rng(0), load_backends()
+    values = [None, -1, 0, 1 << 70, 1.5, "", "x", [], [[]], {}, True]
+
+    def spoil(parent):
+        keys = list(parent) if isinstance(parent, dict) else range(len(parent))
+        key = keys[random.integers(len(keys))]
+        if isinstance(parent[key], dict | list) and parent[key] and random.random() < 0.9:
+            return spoil(parent[key])
+        parent[key] = values[random.integers(len(values))]
+
+    refused = 0
+    for trial in range(300):
+        paths = [lambda it: it, lambda it: it["document"], lambda it: it["document"]["steps"][0]]
+        data = edited(slab, lambda it, part=paths[trial % 3]: spoil(part(it)))
+        try:
+            run_program(unpack_program(data, backends)[0], backends, draw(graph))
+        except SystolabError:
+            refused += 1
+    assert refused > 200
+
+
+@pytest.fixture(scope="module")
+def dumps(graph, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dumps")
+
+    def write(name, content):
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+    compile_graph(graph, Target(), load_backends(), Options(dump=Dumper(write)))
+    return sorted(folder.glob("*.ir"))
+
+
+def test_each_pass_on_the_last_dump_gives_the_next(dumps):
+    assert len(dumps) > 12
+    for before, after in itertools.pairwise(dumps):
+        assert run_pass(before, after.stem.split("-")[2], load_backends()) in after.read_text()
+
+
+def test_a_dump_has_its_constants(graph, dumps, draw):
+    region = read_dump(next(it for it in dumps if it.stem.endswith(".tile"))).regions[0]
+    logits = interpret(region.function, draw(graph))["logits"]
+    np.testing.assert_array_equal(logits, evaluate(graph, draw(graph))["logits"])
+
+
+def test_opt_says_what_it_needs(dumps):
+    with pytest.raises(InputError, match=r"must name one pass of these: attach_target, .*\.tile"):
+        run_pass(dumps[0], "tiles", load_backends())
+    with pytest.raises(InputError, match="takes regions with loops, and this dump holds a graph"):
+        run_pass(dumps[0], "tile", load_backends())
+    with pytest.raises(InputError, match="this version reads format 1"):
+        parse_module(dumps[0].read_text().replace("module format 1", "module format 2"))
+
+
+def test_folding_as_text():
+    module = parse_module("""graph "main" format 1
+        input %x : i8[2]
+        constant %c : i8[2] = [1, -2]
+        %r = reverse(%c) axis=0 : i8[2]
+        %y = add(%x, %r) : i8[2]
+        return %y""")
+    assert format_module(apply_pass(module, "fold_constants", [])).endswith(
+        'graph "main" format 1\ninput %x : i8[2]\nconstant %r : i8[2] = [-2, 1]\n'
+        'layer "y" "add"\n  %y = add(%x, %r) : i8[2]\nreturn %y\n'
+    )
+
+
+def test_a_mistake_in_a_dump_gives_its_line(dumps):
+    text = next(it for it in dumps if it.stem.endswith("generate_loops")).read_text()
+    line = text.count("\n", 0, text.index(" over ")) + 1
+    with pytest.raises(InputError, match=f"line {line}: expected 'over'"):
+        parse_module(text.replace(" over ", " under ", 1))
+
+
+def test_a_spoiled_dump_gives_a_clear_error(dumps):
+    random, refused = np.random.default_rng(0), 0
+    text = next(it for it in dumps if it.stem.endswith("flatten_storage")).read_text()
+    for _ in range(150):
+        start, source = random.integers(len(text), size=2)
+        spoiled = text[:start] + text[source : source + random.integers(4)] + text[start + 3 :]
+        try:
+            verify_module(parse_module(spoiled))
+        except InputError:
+            refused += 1
+    assert refused > 75
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_every_pass_keeps_the_result(seed, random_graph, draw, assert_golden, run_program):
+    """Each module is run as it stands, until it holds instructions; then the program is."""
+    graph = random_graph(seed) if seed % 3 == 0 else random_network(Target(), seed)[0]
+    inputs, backends, checked = draw(graph, seed), load_backends(), []
+
+    def check(name, module):
+        functions = [region.function for region in module.regions if region.function]
+        if not all(isinstance(it, Nest) for function in functions for it in function.body):
+            return
+        known = dict(inputs)
+        for function in functions:
+            known |= interpret(function, known)
+        if not functions:
+            for part in [it.graph for it in module.regions if it.graph] or [module.graph]:
+                known |= evaluate(part, known)
+        assert_golden(graph, inputs, known)
+        checked.append(name)
+
+    program = compile_graph(graph, Target(), backends, Options(dump=check))
+    assert_golden(graph, inputs, run_program(program, backends, inputs))
+    assert any("TIR_PHASE_1" in name for name in checked)
