@@ -1,18 +1,18 @@
 """Encodes a lowered region as a `Binary`, and stores one in a .slab file."""
 
-from dataclasses import asdict, astuple
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 
+import msgspec
 import numpy as np
 
 from systolab.compiler.kit import (
     KIB,
     Constant,
     Context,
-    DType,
     Function,
     InputError,
     Stored,
-    TensorType,
     view_of,
 )
 from systolab.compiler.systolic.binary import Binary, Binding, LayerPlan, Probe
@@ -53,7 +53,7 @@ def generate(function: Function, context: Context) -> Binary:
             for index, args in enumerate(posts)
             if PROBE_ARGS[0] in args
         },
-        plans={name: LayerPlan(**plan) for name, plan in function.attrs["plans"].items()},
+        plans=msgspec.convert(function.attrs["plans"], dict[str, LayerPlan]),
     )
 
 
@@ -64,37 +64,56 @@ def _binding(function: Function, name: str) -> Binding:
     return Binding(name, type_, address + view.offset * type_.dtype.numpy.itemsize)
 
 
+@dataclass(frozen=True)
+class _Saved:
+    """A binary but for its two arrays, as JSON."""
+
+    code_address: int
+    constants_address: int
+    inputs: tuple[Binding, ...]
+    outputs: tuple[Binding, ...]
+    layers: tuple[str, ...]
+    probes: list[tuple[int, str, int, int, int]]
+    plans: Mapping[str, LayerPlan]
+
+
+@dataclass(frozen=True)
+class _Header:
+    """All of a stored binary but its two arrays."""
+
+    code_address: int
+    constants_address: int
+    inputs: tuple[Binding, ...]
+    outputs: tuple[Binding, ...]
+    layers: tuple[str, ...]
+    probes: dict[int, Probe]
+    plans: dict[str, LayerPlan]
+
+
 def save(binary: Binary) -> Stored:
-    data = {
-        "code_address": binary.code_address,
-        "constants_address": binary.constants_address,
-        "inputs": [astuple(binding) for binding in binary.inputs],
-        "outputs": [astuple(binding) for binding in binary.outputs],
-        "layers": binary.layers,
-        "probes": [(index, *astuple(probe)) for index, probe in binary.probes.items()],
-        "plans": {name: asdict(plan) for name, plan in binary.plans.items()},
-    }
+    header = _Header(*(getattr(binary, item.name) for item in fields(_Header)))
     code = Constant.of(np.frombuffer(binary.code, np.uint8))
+    data = msgspec.to_builtins(header, str_keys=True)
     return Stored(data, {"code": code, "constants": binary.constants})
 
 
 def load(stored: Stored) -> Binary:
-    data = stored.data
-    inputs, outputs = (
-        tuple(
-            Binding(name, TensorType(tuple(shape), DType(dtype)), address)
-            for name, (shape, dtype), address in data[side]
-        )
-        for side in ("inputs", "outputs")
+    header = msgspec.convert(stored.data, _Header, str_keys=True)
+    code, constants = stored.arrays["code"], stored.arrays["constants"]
+    binary = Binary(code=code.array.tobytes(), constants=constants, **vars(header))
+    tensors_fit = all(
+        min(it.type.shape, default=1) > 0
+        and 0 <= it.address <= binary.constants_address - it.type.nbytes
+        for it in binary.inputs + binary.outputs
     )
-    return Binary(
-        code=stored.arrays["code"].array.tobytes(),
-        code_address=data["code_address"],
-        constants=stored.arrays["constants"],
-        constants_address=data["constants_address"],
-        inputs=inputs,
-        outputs=outputs,
-        layers=tuple(data["layers"]),
-        probes={index: Probe(*probe) for index, *probe in data["probes"]},
-        plans={name: LayerPlan(**plan) for name, plan in data["plans"].items()},
-    )
+    if not (
+        tensors_fit
+        and constants.type == TensorType((constants.type.size,), DType.U8)
+        and 0 <= binary.constants_address <= binary.code_address - constants.type.size
+        and binary.code_address % (4 * KIB) == 0
+        and binary.memory_bytes <= ADDRESS_SPACE
+    ):
+        raise ValueError("its tensors, constants and code do not lie in order in memory")
+    if any(instruction.layer >= len(binary.layers) for instruction in binary.instructions):
+        raise ValueError("an instruction belongs to no layer")
+    return binary
