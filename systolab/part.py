@@ -25,7 +25,8 @@ def cut(model: Model, samples: Samples, selection: str) -> tuple[Model, Samples]
         f"{sum(macs[name] for name in chosen):,} of the network's {sum(macs.values()):,} MACs. "
         "They were compiled alone and fed from the golden model, and the outputs are theirs"
     )
-    return replace(model, graph=part, notes=(*model.notes, note)), replace(samples, values=inputs)
+    model = replace(model, graph=part, notes=(*model.notes, note), samples=(), float_outputs=None)
+    return model, replace(samples, values=inputs)
 
 
 def _select(names: Sequence[str], selection: str) -> set[str]:

@@ -31,7 +31,7 @@ from systolab.compiling import (
     optional_path,
     prepare,
 )
-from systolab.engines import ModelDevice, Progress, Report, RtlDevice, bind
+from systolab.engines import BoundDevice, ModelDevice, Progress, Report, bind
 from systolab.part import cut
 from systolab.sim import runtime
 from systolab.sim.result import LayerResult, Macs, Result, Seconds, Status
@@ -82,10 +82,7 @@ def run(
     """
     _check_engine(on, check, rtl, waves, out)
     loaded = load(model, seed=seed, quantize=True, backends=options.get("backends", ()))
-    network = loaded.model if isinstance(loaded, Compiled) else loaded
-    if network.estimate_only:
-        raise InputError(f"{network.name}: {network.estimate_only}")
-    samples = _samples(network, inputs, seed)
+    samples = samples_for(loaded.model if isinstance(loaded, Compiled) else loaded, inputs, seed)
     if layers is not None:
         if isinstance(loaded, Compiled):
             raise InputError("layers are chosen before compiling; give the model, not its program")
@@ -96,19 +93,21 @@ def run(
     compiled = compile(loaded, target, **options)
     program = compiled.program
     predicted = runtime.predict(program)
-    device: ModelDevice | RtlDevice
+    device: BoundDevice
     if on == "model":
-        device = ModelDevice(program.target, progress)
+        device = ModelDevice(program, progress)
     else:
+        from systolab.rtl_engine import RtlDevice
         from systolab.testbench.verification import Simulation
 
         simulation = Simulation(on, optional_path(rtl), check == "all", waves, optional_path(out))
-        device = RtlDevice(program.target, progress, simulation)
-    device.announce(list(predicted.values()), len(samples.values))
+        device = RtlDevice(program, progress, simulation)
+    device.announce(predicted, len(samples.values))
     engine = bind(compiled, on, device, check_cycles=check == "all")
     execution = runtime.execute(program, samples.values, engine, predicted)
 
-    result = _describe_compiled(compiled, on)
+    result, outputs = _describe_compiled(compiled, on), execution.outputs
+    errors = compiled.model.error_against_float(samples.values, outputs) if outputs else []
     result = replace(
         result,
         status=_status(execution),
@@ -116,7 +115,7 @@ def run(
         samples=len(samples.values),
         seconds=Seconds(compiled.seconds, device.build_seconds, device.simulate_seconds),
         failures=execution.failures,
-        notes=(*result.notes, *samples.notes),
+        notes=(*result.notes, *samples.notes, *errors, *device.notes()),
         provenance={**result.provenance, "seed": seed, "check": check, **device.provenance},
         outputs=_outputs(execution, samples),
     )
@@ -136,7 +135,10 @@ def _check_engine(
         raise InputError("waves need a folder: give `out`")
 
 
-def _samples(model: Model, inputs: Inputs, seed: int) -> Samples:
+def samples_for(model: Model, inputs: Inputs, seed: int) -> Samples:
+    """Refuses a model of which only the shapes are real."""
+    if model.estimate_only:
+        raise InputError(f"{model.name}: {model.estimate_only}")
     if seed < 0:
         raise InputError(f"the seed must be at least 0, not {seed}")
     if inputs is None or isinstance(inputs, str | os.PathLike):

@@ -140,6 +140,10 @@ COMMANDS: dict[str, tuple[str, tuple[Argument, ...]]] = {
             OUT,
         ),
     ),
+    "export": (
+        "write Verilog, a memory image and a self-checking bench",
+        (*COMPILE, INPUT, RTL, CHECK, OUT),
+    ),
     "validate": (
         "check a TOSA file against a target environment",
         (

@@ -126,8 +126,7 @@ def _show_verdict(result: Result) -> None:
     console.say()
     samples = f" of {result.samples:,} samples" if (result.samples or 0) > 1 else ""
     if result.status == "fail":
-        wrong = f"{result.compared.mismatches:,} of {values:,} values{samples}"
-        console.say(f"FAIL on {result.engine}: {wrong} differ from the golden model's", "bold red")
+        console.say(f"FAIL on {result.engine}: {_how_it_failed(result)}", "bold red")
         for failure in result.failures:
             console.say(failure, lines=True)
     elif result.status == "unchecked":
@@ -142,6 +141,17 @@ def _show_verdict(result: Result) -> None:
             timing = f", and {cycles.rtl:,} cycles equal the cycle model's"
         text = f"{values:,} values{samples} equal the golden model's{timing}"
         console.say(f"PASS on {result.engine}: {text}", "bold green")
+
+
+def _how_it_failed(result: Result) -> str:
+    compared = result.compared
+    if result.outputs is None:
+        return "the run did not finish"
+    if compared.mismatches:
+        return (
+            f"{compared.mismatches:,} of {compared.values:,} values differ from the golden model's"
+        )
+    return f"the device's {compared.values:,} values equal the golden model's, but"
 
 
 def _peer_column(peer: str) -> Callable[[LayerResult], object]:
