@@ -5,7 +5,7 @@ convolution of stride 1 with every s-th tap, reversed. The phases become extra o
 are shuffled into place after the rescale.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -30,7 +30,51 @@ def transpose_conv2d(
 
     The convolution also multiplies added zeros: give the layer the count N·H·W × K·R·S·C.
     """
-    source, kernel = builder.types[x.name], weights.values.type
+    phases = stride[0] * stride[1]
+
+    def for_each_phase(bias: Constant) -> Constant:
+        type = TensorType((phases * bias.type.size,), bias.type.dtype)
+        return Constant(type, lambda: np.tile(bias.array, phases))
+
+    def convolve(pad: list[int]) -> str:
+        split = replace(
+            weights,
+            values=phase_filters(weights.values, weights.zero_point, stride),
+            scales=np.tile(weights.scales, phases if np.size(weights.scales) > 1 else 1),
+            bias=weights.bias and for_each_phase(weights.bias),
+        )
+        return quantized.conv2d(builder, x, split, replace(output, name=None), pad=pad).name
+
+    y = by_phases(builder, x.name, weights.values.type, stride, out_pad, convolve, output.name)
+    return Quantized(y, output.scale, output.zero_point)
+
+
+def phase_filters(values: Constant, zero_point: int, stride: Sequence[int]) -> Constant:
+    """The ordinary convolution's weights: all K filters of one phase, then those of the next."""
+    (filters, rows, columns, depth), (stride_y, stride_x) = values.type.shape, stride
+    taps_y, taps_x = -(-rows // stride_y), -(-columns // stride_x)
+
+    def split() -> Array:
+        added = (0, 0), (0, -rows % stride_y), (0, -columns % stride_x), (0, 0)
+        whole = np.pad(values.array, added, constant_values=zero_point)
+        by_phase = whole.reshape(filters, taps_y, stride_y, taps_x, stride_x, depth)
+        return by_phase[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5)
+
+    shape = stride_y * stride_x * filters, taps_y, taps_x, depth
+    return Constant(TensorType(shape, values.type.dtype), split)
+
+
+def by_phases(
+    builder: GraphBuilder,
+    x: str,
+    kernel: TensorType,
+    stride: Sequence[int],
+    out_pad: Sequence[int],
+    convolve: Callable[[list[int]], str],
+    name: str | None = None,
+) -> str:
+    """`convolve(pad)` applies the phase filters to `x` and rescales; this shuffles its result."""
+    source = builder.types[x]
     size = _result_shape(source, kernel, stride, out_pad)
     pad: list[int] = []
     start = [0, 0, 0, 0]
@@ -39,17 +83,17 @@ def transpose_conv2d(
         first, last = min(-before // step, taps - 1), (size[axis] - 1 - before) // step
         pad += taps - 1 - first, max(last + 1 - source.shape[axis], 0)
         start[axis] = -before - first * step
-    phases = _phase_weights(weights, *stride)
-    y = quantized.conv2d(builder, x, phases, replace(output, name=None), pad=pad)
-    batch, height, width, _ = builder.types[y.name].shape
+    y = convolve(pad)
+    batch, height, width, _ = builder.types[y].shape
     if stride[0] > 1:
-        y = quantized.reshape(builder, y, (batch * height, width, stride[0], stride[1] * size[3]))
-        y = replace(y, name=builder.add("transpose", y.name, perms=(0, 2, 1, 3)))
+        y = builder.add("reshape", y, shape=(batch * height, width, stride[0], stride[1] * size[3]))
+        y = builder.add("transpose", y, perms=(0, 2, 1, 3))
     whole = batch, height * stride[0], width * stride[1], size[3]
     if whole == size:
-        return quantized.reshape(builder, y, whole, name=output.name)
-    shuffled = quantized.reshape(builder, y, whole).name
-    return replace(y, name=builder.add("slice", shuffled, name=output.name, start=start, size=size))
+        return builder.add("reshape", y, name=name, shape=whole)
+    return builder.add(
+        "slice", builder.add("reshape", y, shape=whole), name=name, start=start, size=size
+    )
 
 
 def _result_shape(
@@ -58,26 +102,3 @@ def _result_shape(
     bias = TensorType(kernel.shape[:1], DType.I48 if x.dtype is DType.I16 else DType.I32)
     attrs = {"stride": tuple(stride), "out_pad": tuple(out_pad), "input_zp": 0, "weight_zp": 0}
     return infer_type("transpose_conv2d", (x, kernel, bias), attrs).shape
-
-
-def _phase_weights(weights: Weights, stride_y: int, stride_x: int) -> Weights:
-    filters, rows, columns, depth = weights.values.type.shape
-    taps_y, taps_x, phases = -(-rows // stride_y), -(-columns // stride_x), stride_y * stride_x
-
-    def split() -> Array:
-        added = (0, 0), (0, -rows % stride_y), (0, -columns % stride_x), (0, 0)
-        whole = np.pad(weights.values.array, added, constant_values=weights.zero_point)
-        by_phase = whole.reshape(filters, taps_y, stride_y, taps_x, stride_x, depth)
-        return by_phase[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5)
-
-    def for_each_phase(bias: Constant) -> Constant:
-        type = TensorType((phases * bias.type.size,), bias.type.dtype)
-        return Constant(type, lambda: np.tile(bias.array, phases))
-
-    type = TensorType((phases * filters, taps_y, taps_x, depth), weights.values.type.dtype)
-    return replace(
-        weights,
-        values=Constant(type, split),
-        scales=np.tile(weights.scales, phases if np.size(weights.scales) > 1 else 1),
-        bias=weights.bias and for_each_phase(weights.bias),
-    )
