@@ -137,6 +137,7 @@ class Translation:
         if name in self.wanted:
             return replace(self.wanted[name], name=name)
         if self.is_float:
+            self.guesses.add(name)
             return replace(NOMINAL, name=name)
         return Output(bound / WIDE_STEPS or 1.0, dtype=DType.I32, rounding="even", name=name)
 

@@ -79,7 +79,7 @@ def read_rows(text: str, problems: Problems) -> tuple[list[Row], list[str]]:
     notes = []
     if titles:
         notes.append(
-            f"Skipped as titles or totals: line {', '.join(titles[:12])}{'...' * (len(titles) > 12)}"
+            f"Skipped, being no layers: line {', '.join(titles[:12])}{'...' * (len(titles) > 12)}"
         )
     if unread:
         notes.append(f"Columns that were not read: {', '.join(unread)}")
