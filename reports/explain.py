@@ -1,6 +1,7 @@
 """Says in a sentence what limits each layer, and what would help."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from systolab.compiler.target import KIB, Target
@@ -35,6 +36,18 @@ def explain(result: Result) -> list[Explanation]:
     return [_explain(layer, result.target) for layer in layers]
 
 
+def by_limit(explanations: Sequence[Explanation]) -> list[tuple[str, int, list[Explanation]]]:
+    """Each limit with the cycles of the layers that it holds back, the greatest first."""
+    groups = defaultdict(list)
+    for item in explanations:
+        groups[item.limit].append(item)
+    totals = [
+        (limit, sum(item.layer.final_cycles for item in group), group)
+        for limit, group in groups.items()
+    ]
+    return sorted(totals, key=lambda total: -total[1])
+
+
 def external_bytes(events: Counts, direction: str = "") -> int:
     """Bytes over the bus: all, or those of the direction `read` or `write`."""
     return sum(
@@ -64,15 +77,16 @@ def _limit(layer: LayerResult, target: Target) -> tuple[str, str]:
     cause = max(losses, key=losses.__getitem__, default="control")
     lost = losses.get(cause, 0) / layer.final_cycles
     share = percent(lost)
-    if utilisation < BUSY <= _bus_cycles(layer, target) / layer.final_cycles:
-        return "the bus", _bus(layer, target)
-    if lost < SMALL_LOSS:
-        loss = f" (its largest loss is {share}, to {CAUSES[cause]})" if lost >= 0.01 else ""
-        return "the multipliers", (
-            f"It keeps the multipliers {percent(utilisation)} busy{loss}, so only a larger array "
-            "would make it much faster."
-        )
-    return CAUSES[cause], _SENTENCES[cause](layer, target, share)
+    if utilisation < 1 - SMALL_LOSS:
+        if _bus_cycles(layer, target) >= BUSY * layer.final_cycles:
+            return "the bus", _bus(layer, target)
+        if lost >= SMALL_LOSS:
+            return CAUSES[cause], _SENTENCES[cause](layer, target, share)
+    loss = f" (its largest loss is {share}, to {CAUSES[cause]})" if lost >= 0.01 else ""
+    return "the multipliers", (
+        f"It keeps the multipliers {percent(utilisation)} busy{loss}, so only a larger array "
+        "would make it much faster."
+    )
 
 
 def _bus_bytes(layer: LayerResult) -> int:
@@ -85,15 +99,18 @@ def _bus_cycles(layer: LayerResult, target: Target) -> int:
 
 
 def _bus(layer: LayerResult, target: Target) -> str:
-    weight_cycles = (layer.events or {}).get("weight_read", 0) / target.cols
-    if weight_cycles >= BUSY * layer.final_cycles:
-        remedy = "a larger batch, or a wider bus together with more columns,"
-    else:
-        remedy = _larger_buffer(layer, target) or "a wider bus"
-    return (
+    opening = (
         f"The bus limits it: {size(_bus_bytes(layer))} at {target.bus_bytes} bytes a cycle take "
-        f"{_bus_cycles(layer, target):,} cycles, so {remedy} would help."
+        f"{_bus_cycles(layer, target):,} cycles"
     )
+    if layer.final_causes.get("memory", 0) < (1 - BUSY) * layer.final_cycles:
+        loading = layer.final_causes.get("weight_load", 0) >= SMALL_LOSS * layer.final_cycles
+        batch = ", or a larger batch," if loading else ""
+        return (
+            f"{opening}, and the array needs nearly as long, so only a wider bus together with "
+            f"more columns{batch} would help."
+        )
+    return f"{opening}, so {_larger_buffer(layer, target) or 'a wider bus'} would help."
 
 
 def _larger_buffer(layer: LayerResult, target: Target) -> str | None:
@@ -116,14 +133,16 @@ def _larger_buffer(layer: LayerResult, target: Target) -> str | None:
 def _memory(layer: LayerResult, target: Target, share: str) -> str:
     bus = _bus_cycles(layer, target)
     if bus >= layer.final_causes["memory"] * 2 / 3:
+        short = 2 * target.mem_latency >= SMALL_LOSS * layer.final_cycles
+        remedy = "a wider bus or a lower latency" if short else "a wider bus"
         return (
             f"It waits on memory for {share} of its cycles, since {size(_bus_bytes(layer))} take "
             f"{bus:,} cycles on the {target.bus_bytes}-byte bus; "
-            f"{_larger_buffer(layer, target) or 'a wider bus'} would help."
+            f"{_larger_buffer(layer, target) or remedy} would help."
         )
     return (
         f"It waits on memory for {share} of its cycles, though its own bytes need the bus for only "
-        f"{bus:,}; a latency below {target.mem_latency} cycles, or more work for each transfer, "
+        f"{bus:,}; a latency below {target.mem_latency:,} cycles, or more work for each transfer, "
         "would help."
     )
 
@@ -155,8 +174,8 @@ def _weight_load(layer: LayerResult, target: Target, share: str) -> str:
     outputs = round(layer.array.streamed / layer.array.passes) if layer.array else 0
     return (
         f"Loading weights into the array costs {share} of its cycles: a tile takes up to "
-        f"{target.rows} cycles to load and serves {count(outputs, 'output')}; a larger batch, or "
-        "fewer rows and more columns, would help."
+        f"{target.rows} cycles to load and serves {count(outputs, 'output')}; a larger batch or "
+        "more columns would help."
     )
 
 

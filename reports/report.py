@@ -6,7 +6,7 @@ from pathlib import Path
 from systolab.compiler.errors import InputError
 from systolab.reports import comparison
 from systolab.reports.energy import EnergyTable, estimate_energy
-from systolab.reports.explain import explain, external_bytes
+from systolab.reports.explain import by_limit, explain, external_bytes
 from systolab.reports.figures.chart import Chart, style
 from systolab.reports.figures.layers import cycles_chart, memory_chart
 from systolab.reports.figures.scatter import Pair, Work, agreement_chart, roofline_chart
@@ -36,7 +36,7 @@ def write_report(
             _charts(result),
             save_figures,
             result=result,
-            explanations=explanations,
+            limits=by_limit(explanations),
             explained={item.layer.name: item for item in explanations},
             numbers={layer.name: number for number, layer in enumerate(result.layers, 1)},
             energy=estimate_energy(result, energy) if result.final_cycles else None,

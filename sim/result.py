@@ -73,8 +73,9 @@ class LayerResult:
         return self.rtl_causes or self.causes or {}
 
     def utilisation(self, target: Target) -> float | None:
-        """The share of the multipliers' time that went into the layer's own arithmetic."""
-        return self.macs / (self.final_cycles * target.multipliers) if self.final_cycles else None
+        """MACs over multipliers × cycles. Work begun in the layer before cannot lift it past 1."""
+        slots = self.final_cycles * target.multipliers
+        return min(1.0, self.macs / slots) if slots else None
 
 
 @dataclass(frozen=True)

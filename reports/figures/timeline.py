@@ -7,6 +7,7 @@ from systolab.compiler.systolic.isa import Unit
 from systolab.reports.figures import chart
 from systolab.reports.figures.chart import Chart
 from systolab.reports.trace import KINDS
+from systolab.reports.wording import percent
 from systolab.sim.result import Result, Timeline
 
 _SLICES = 600  # of the whole run; a unit's height in each is the share of it that it was busy
@@ -28,7 +29,7 @@ def timeline_chart(result: Result, timeline: Timeline) -> Chart:
         own = np.isin(timeline.opcode, [code for code, kind in KINDS.items() if kind.unit == unit])
         busy = _busy_cycles(timeline.start[own], timeline.end[own], edges)
         shares.append(np.diff(busy) / np.diff(edges))
-        names.append(f"{unit.name.lower()}\n{busy[-1] / total:.0%} busy")
+        names.append(f"{unit.name.lower()}\n{percent(busy[-1] / total)} busy")
         floor = row + 0.38
         heights = np.append(floor - 0.76 * shares[-1], floor)
         changes = np.flatnonzero(np.diff(heights, prepend=np.nan, append=np.nan)[:-1])

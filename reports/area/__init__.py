@@ -1,0 +1,1 @@
+"""Area from Yosys, FPGA resources, and the model of area that sweeps use."""

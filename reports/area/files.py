@@ -1,0 +1,34 @@
+"""Saves what synthesis found, as `area.json`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from systolab.reports.area.fpga import Fpga
+from systolab.reports.area.synthesis import Area
+from systolab.sim.result import target_fields
+from systolab.sim.result_folder import MARK, check_writable, remove_file, write_file
+
+FORMAT = 1
+AREA = "area.json"
+
+
+def clear_area(folder: Path) -> None:
+    """Checks, before the minutes of synthesis, that the file can be written; removes an old one."""
+    check_writable(folder / AREA)
+    remove_file(folder / AREA)
+
+
+def save_area(area: Area, fpga: Fpga | None, folder: Path) -> Path:
+    document = {
+        "format": FORMAT,
+        "origin": MARK,
+        "total_um2": round(area.total_um2, 1),
+        "logic_um2": round(area.logic_um2, 1),
+        "sram_um2": round(area.sram_um2, 1),
+        "sram_bits": area.sram_bits,
+        **asdict(area),
+        "target": target_fields(area.target),
+        "fpga": fpga and asdict(fpga),
+    }
+    return write_file(folder / AREA, json.dumps(document, indent=2) + "\n")

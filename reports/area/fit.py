@@ -1,0 +1,116 @@
+"""Fits the area model to Yosys runs, and checks it at sizes that it was not fitted on.
+
+python -m systolab.reports.area.fit [--liberty FILE] [--sram-um2-per-bit X] [--rtl DIR] [-o FILE]
+"""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from systolab.compiler.errors import SystolabError
+from systolab.compiler.target_file import resolve_target
+from systolab.compiler.tensor import Array
+from systolab.reports.area.library import load_library
+from systolab.reports.area.model import DEFAULT_MODEL, FORMAT, AreaModel, logic_terms
+from systolab.reports.area.synthesis import Area, synthesise
+from systolab.sim.result_folder import MARK, check_writable, write_file
+
+TOLERANCE = 0.10
+
+SMALL = "scratchpad_kib=8 weight_kib=4 accumulator_kib=4 parameter_kib=2"
+FITTED = (
+    f"dimension=2 bus_bytes=4 {SMALL}",
+    "dimension=4 bus_bytes=4 scratchpad_kib=9 accumulator_kib=5",
+    f"dimension=4 bus_bytes=4 {SMALL} extensions=doubleround+int16",
+    f"dimension=8x2 bus_bytes=8 {SMALL} cell_latency=3 extensions=doubleround+int4",
+    "dimension=6x12",
+    "dimension=16",
+)
+HELD_OUT = (
+    f"dimension=3x5 bus_bytes=8 {SMALL}",
+    "dimension=8",
+    "dimension=32",
+    "dimension=24x10",
+)
+
+# Each part is fitted to its own modules, so a few runs fix every coefficient.
+PARTS = {
+    "cells": ("cell",),
+    "delays": ("array", "delay", "lines"),
+    "lanes": ("post", "lane", "scale", "mix", "clamp", "combine"),
+    "banks": ("banks", "ram"),
+    "rotators": ("buffer",),
+}
+_PART_OF = {f"systolab_{module}": part for part, modules in PARTS.items() for module in modules}
+
+
+def fit(areas: Sequence[Area]) -> AreaModel:
+    coefficients = {}
+    for part, names in logic_terms(areas[0].target).items():
+        terms = np.array([[*logic_terms(area.target)[part].values()] for area in areas], float)
+        logic = np.array([_logic_um2(area, part) for area in areas])
+        weights = 1 / np.array([area.logic_um2 for area in areas])  # errors count as shares
+        solution = _non_negative_solution(terms * weights[:, None], logic * weights)
+        coefficients[part] = dict(zip(names, solution.round(3).tolist(), strict=True))
+    return AreaModel(areas[0].library, areas[0].sram_um2_per_bit, coefficients)
+
+
+def _logic_um2(area: Area, part: str) -> float:
+    return sum(it.logic_um2 for it in area.modules if _PART_OF.get(it.name, "control") == part)
+
+
+def _non_negative_solution(terms: Array, wanted: Array) -> Array:
+    """Least squares, leaving out any term that would take area away."""
+    kept = np.ones(terms.shape[1], bool)
+    while True:
+        solution = np.zeros(len(kept))
+        solution[kept] = np.linalg.lstsq(terms[:, kept], wanted, rcond=None)[0]
+        if solution.min() >= 0:
+            return solution
+        kept[np.argmin(solution)] = False
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Fit the area model that sweeps use.")
+    parser.add_argument("--liberty", type=Path, help="the cell library")
+    parser.add_argument("--sram-um2-per-bit", type=float)
+    parser.add_argument("--rtl", type=Path, help="your own copy of rtl/")
+    parser.add_argument("-o", "--out", type=Path, default=DEFAULT_MODEL, help="the file to write")
+    options = parser.parse_args()
+    library = load_library(options.liberty, options.sram_um2_per_bit)
+    check_writable(options.out)
+
+    areas = {}
+    for settings in (*FITTED, *HELD_OUT):
+        print(f"synthesising {settings}", flush=True)
+        target = resolve_target(settings=settings.split()).target
+        areas[settings] = synthesise(target, rtl=options.rtl, library=library)
+    model = fit([areas[settings] for settings in FITTED])
+
+    runs, worst = [], 0.0
+    print(f"\n{'':9}{'Yosys, µm²':>12}{'error':>8}{'in logic':>10}")
+    for settings, area in areas.items():
+        held_out = settings in HELD_OUT
+        error = model.area_um2(area.target) / area.total_um2 - 1
+        logic_error = model.logic_um2(area.target) / area.logic_um2 - 1
+        worst = max(worst, abs(error) * held_out)
+        role = "held out" if held_out else "fitted"
+        print(f"{role:9}{area.total_um2:12,.0f}{error:+8.1%}{logic_error:+10.1%}  {settings}")
+        figures = {"logic_um2": round(area.logic_um2), "sram_bits": area.sram_bits}
+        runs.append({"settings": settings, "held_out": held_out, **figures})
+    about = {"format": FORMAT, "origin": MARK, "yosys": areas[FITTED[0]].yosys}
+    write_file(options.out, json.dumps({**about, **asdict(model), "runs": runs}, indent=1) + "\n")
+    return int(worst > TOLERANCE)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except SystolabError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

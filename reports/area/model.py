@@ -1,0 +1,90 @@
+"""A model of area, fitted to Yosys runs, for sweeps: they cannot wait a minute for each point."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from systolab.compiler.errors import InputError
+from systolab.compiler.target import KIB, Target
+from systolab.sim.result_files import read_document
+
+FORMAT = 1
+DEFAULT_MODEL = Path(__file__).with_name("fitted.json")
+
+Terms = Mapping[str, Mapping[str, float]]  # by part, and then by name
+
+
+@dataclass(frozen=True)
+class AreaModel:
+    """Logic is a sum of `logic_terms`, each times its coefficient. SRAM counts by the bit."""
+
+    library: str
+    sram_um2_per_bit: float
+    coefficients: Terms  # µm²
+
+    @property
+    def source(self) -> str:
+        return f"the {self.library} cell library and {self.sram_um2_per_bit:g} µm² a bit of SRAM"
+
+    def logic_um2(self, target: Target) -> float:
+        return sum(
+            self.coefficients[part][name] * term
+            for part, terms in logic_terms(target).items()
+            for name, term in terms.items()
+        )
+
+    def area_um2(self, target: Target) -> float:
+        return self.logic_um2(target) + sram_bits(target) * self.sram_um2_per_bit
+
+
+def logic_terms(target: Target) -> Terms:
+    """What the area of each part of the RTL grows with."""
+    rows, cols, cells, word = target.rows, target.cols, target.multipliers, target.word_bytes
+    act_bits, lines = 8 * target.act_bytes, target.depthwise_lines
+    sum_bits = act_bits + 8 + math.ceil(math.log2(rows))
+    scratchpad_banks = math.ceil(target.scratchpad_kib * KIB / target.scratchpad_bank_bytes)
+    accumulator_banks = math.ceil(target.accumulator_rows / target.accumulator_bank_rows)
+    skew = (max(rows, cols) ** 2 * act_bits + cols**2 * (8 + sum_bits)) / 2
+    line_delays = cols * act_bits * target.depthwise_taps * lines * (lines - 1) / 2
+    pipeline = cells * (target.cell_latency - 1) * (sum_bits + 1)
+    return {
+        "cells": {
+            "operand_bits": cells * act_bits,
+            "sum_bits": cells * sum_bits,
+            "int4": cells * ("int4" in target.extensions),
+        },
+        "delays": {"bits": skew + line_delays + pipeline, "lanes": cols, "cells": cells},
+        "lanes": {"lanes": cols, "int16": cols * (target.act_bytes - 1), "fixed": 1},
+        "banks": {
+            "scratchpad_bytes": scratchpad_banks * word,
+            "accumulator_bytes": accumulator_banks * cols * target.acc_bytes,
+        },
+        "rotators": {"stage_bytes": word * math.log2(2 * word), "fixed": 1},
+        "control": {"word_bytes": word, "fixed": 1},
+    }
+
+
+def sram_bits(target: Target) -> int:
+    return round(target.sram_kib * KIB * 8)
+
+
+def load_area_model(path: Path | None = None) -> AreaModel:
+    """A file that `python -m systolab.reports.area.fit` wrote; by default Systolab's own."""
+    path = path or DEFAULT_MODEL
+    try:
+        model = msgspec.convert(read_document(path, FORMAT), AreaModel)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is not a valid area model: {error}") from error
+    numbers = (model.sram_um2_per_bit, *_flat(model.coefficients).values())
+    if not all(0 <= number < math.inf for number in numbers) or not any(numbers):
+        raise InputError(f"{path} is not a valid area model: its figures must be areas")
+    if _flat(model.coefficients).keys() != _flat(logic_terms(Target())).keys():
+        raise InputError(f"{path} was fitted by another version of Systolab; fit it again")
+    return model
+
+
+def _flat(terms: Terms) -> dict[tuple[str, str], float]:
+    return {(part, name): term for part, named in terms.items() for name, term in named.items()}

@@ -1,0 +1,115 @@
+"""Area by module: Yosys maps the RTL's logic to standard cells, and its RAMs count by the bit."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from systolab.compiler.errors import InputError
+from systolab.compiler.target import Target
+from systolab.reports.area.library import Library, load_library
+from systolab.reports.area.yosys import Netlist, instances, map_each, workspace
+from systolab.testbench.tools import tool_version
+
+_TO_CELLS = (
+    "proc",
+    "opt_clean -purge",
+    "opt_merge",
+    "opt_dff",
+    "wreduce",
+    "opt_expr -fine",
+    "alumacc",
+    "opt_clean",
+    "memory -nomap",
+    "memory_map t:$mem* r:RD_CLK_ENABLE=0 %i",  # what is read with no clock is a bank of registers
+    "opt -fast",
+    "techmap",
+    "dfflibmap -liberty cells.lib",
+    "abc -liberty cells.lib -script +strash;dc2;amap,-m",
+    "opt_clean",
+    "memory_unpack",
+)
+
+
+@dataclass(frozen=True)
+class ModuleArea:
+    """All instances of one Verilog module together, without the modules inside them."""
+
+    name: str
+    instances: int
+    cells: int
+    logic_um2: float
+    sram_bits: int
+    sram_um2: float
+    inclusive_um2: float  # with the modules inside them
+
+
+@dataclass(frozen=True)
+class Area:
+    """Cell area before placement: no wiring, clock tree or buffering for speed."""
+
+    target: Target
+    library: str
+    sram_um2_per_bit: float
+    yosys: str
+    modules: tuple[ModuleArea, ...]  # the top first, then by inclusive area
+
+    @property
+    def logic_um2(self) -> float:
+        return sum(module.logic_um2 for module in self.modules)
+
+    @property
+    def sram_bits(self) -> int:
+        return sum(module.sram_bits for module in self.modules)
+
+    @property
+    def sram_um2(self) -> float:
+        return self.sram_bits * self.sram_um2_per_bit
+
+    @property
+    def total_um2(self) -> float:
+        return self.logic_um2 + self.sram_um2
+
+
+def synthesise(target: Target, *, rtl: Path | None = None, library: Library | None = None) -> Area:
+    """`rtl` is the user's own copy of the Verilog."""
+    library = library or load_library()
+    with workspace(rtl) as folder:
+        (folder / "cells.lib").write_text(library.liberty, encoding="utf-8")
+        netlist = map_each(folder, target, _TO_CELLS, library.liberty)
+    modules = sorted(_modules(netlist, library), key=lambda module: -module.inclusive_um2)
+    return Area(target, library.name, library.sram_um2_per_bit, tool_version("yosys"), (*modules,))
+
+
+def _modules(netlist: Netlist, library: Library) -> list[ModuleArea]:
+    logic = {key: _logic_um2(netlist, key, library) for key in netlist}
+    sram = {key: module.memory_bits * library.sram_um2_per_bit for key, module in netlist.items()}
+    variants: dict[str, Counter[str]] = defaultdict(Counter)
+    for key, number in instances(netlist).items():
+        variants[netlist[key].name][key] = number
+
+    def inclusive(key: str) -> float:
+        return sum(n * (logic[inner] + sram[inner]) for inner, n in instances(netlist, key).items())
+
+    return [
+        ModuleArea(
+            name,
+            counts.total(),
+            sum(n * sum(netlist[key].cells.values()) for key, n in counts.items()),
+            round(sum(n * logic[key] for key, n in counts.items()), 1),
+            sum(n * netlist[key].memory_bits for key, n in counts.items()),
+            round(sum(n * sram[key] for key, n in counts.items()), 1),
+            round(sum(n * inclusive(key) for key, n in counts.items()), 1),
+        )
+        for name, counts in variants.items()
+    ]
+
+
+def _logic_um2(netlist: Netlist, key: str, library: Library) -> float:
+    module = netlist[key]
+    cells = {kind: n for kind, n in module.cells.items() if not kind.startswith(("$mem", "$scope"))}
+    if unknown := cells.keys() - library.cell_um2.keys():
+        raise InputError(
+            f"{module.name} needs {', '.join(sorted(unknown))}, for which the library "
+            f"{library.name} has no cell with an area"
+        )
+    return sum(number * library.cell_um2[kind] for kind, number in cells.items())

@@ -1,0 +1,148 @@
+"""`systolab sweep` as real processes: killed half-way, and on a Dask cluster on loopback."""
+
+import csv
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import psutil
+import pytest
+
+from systolab.compiler.errors import ToolError
+from systolab.reports.sweep import workers
+from systolab.reports.sweep.journal import JOURNAL
+
+AXES = ["--dim", "4,8,16", "--set", "bus_bytes=8,12,16", "--set", "mem_latency=1,8,32,64"]
+LEGAL_POINTS = 24
+PATIENCE = 300  # seconds
+
+
+@contextmanager
+def running(*arguments, cwd):
+    cwd.mkdir(exist_ok=True)
+    process = subprocess.Popen([sys.executable, "-m", *map(str, arguments)], cwd=cwd)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def sweeping(home, out, *options):
+    """The model's path is relative, so that only a process in `home` can read it."""
+    command = ["systolab", "sweep", "net.csv", *AXES, "--no-report", "--out", out, *options]
+    return running(*command, cwd=home)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def finished_points(out):
+    journal = out / JOURNAL
+    return journal.read_bytes().splitlines()[1:] if journal.exists() else []
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """A folder with a model, and in `whole` its sweep by one undisturbed process."""
+    home = tmp_path_factory.mktemp("home")
+    layers = "".join(f"conv{index},18,18,3,3,{8 + index},24,1,\n" for index in range(4))
+    (home / "net.csv").write_text(f"Layer name,H,W,R,S,C,K,Strides,\n{layers}")
+    with sweeping(home, "whole", "--jobs", 1) as sweep:
+        assert sweep.wait(PATIENCE) == 0
+    assert len(finished_points(home / "whole")) == LEGAL_POINTS
+    return home
+
+
+def same_table(home, out):
+    return (out / "sweep.csv").read_bytes() == (home / "whole" / "sweep.csv").read_bytes()
+
+
+def test_a_killed_sweep_leaves_no_worker_and_goes_on_to_the_same_table(home, tmp_path):
+    with sweeping(home, tmp_path, "--jobs", 2) as sweep:
+        wait_until(lambda: len(finished_points(tmp_path)) >= 4)
+        children = psutil.Process(sweep.pid).children()
+    assert children and not (tmp_path / "sweep.csv").exists()
+    wait_until(lambda: all(map(has_ended, children)))
+    with sweeping(home, tmp_path, "--jobs", 2) as sweep:
+        assert sweep.wait(PATIENCE) == 0
+    assert len(finished_points(tmp_path)) == LEGAL_POINTS, "a finished point was done again"
+    assert same_table(home, tmp_path)
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@contextmanager
+def cluster(folder):
+    """A scheduler and two workers, each a process in a folder that lacks the model."""
+    distributed = pytest.importorskip("distributed")
+    found = folder / "scheduler.json"
+    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    scheduler = [
+        "distributed.cli.dask_scheduler",
+        *loopback,
+        "--port",
+        0,
+        "--scheduler-file",
+        found,
+    ]
+    with running(*scheduler, cwd=folder):
+        wait_until(lambda: found.exists() and found.read_text().rstrip().endswith("}"))
+        address = json.loads(found.read_text())["address"]
+        worker = ["distributed.cli.dask_worker", address, *loopback, "--no-nanny", "--nthreads", 1]
+        with running(*worker, cwd=folder / "a") as first, running(*worker, cwd=folder / "b"):
+            with distributed.Client(address) as client:
+                client.wait_for_workers(2, PATIENCE)
+            yield address, first
+
+
+def test_dask_gives_the_same_table_though_a_worker_is_killed(home, tmp_path):
+    out = tmp_path / "out"
+    with (
+        cluster(tmp_path) as (address, worker),
+        sweeping(home, out, "--scheduler", address) as sweep,
+    ):
+        wait_until(lambda: finished_points(out))
+        worker.kill()
+        assert len(finished_points(out)) < LEGAL_POINTS
+        assert sweep.wait(PATIENCE) == 0
+    assert same_table(home, out)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("iverilog"), reason="Icarus is missing")
+def test_dask_confirms_on_the_rtl(tmp_path):
+    with cluster(tmp_path) as (address, _):
+        options = ["--dim", "2,3,4", "--confirm", 2, "--scheduler", address, "--out", "out"]
+        with running("systolab", "sweep", "gemm:m=7,n=17,k=13", *options, cwd=tmp_path) as sweep:
+            assert sweep.wait(PATIENCE) == 0
+    with (tmp_path / "out" / "sweep.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["confirmed"] for row in rows] == ["false", "true", "true"]
+    assert all(row["rtl_cycles"] == row["cycles"] for row in rows[1:])
+
+
+def test_a_scheduler_that_does_not_answer_is_a_missing_tool(monkeypatch):
+    pytest.importorskip("distributed")
+    monkeypatch.setattr(workers, "CONNECT_SECONDS", 0.2)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = "tcp://{}:{}".format(*silent.getsockname())
+        with (
+            pytest.raises(ToolError, match="no Dask scheduler answers"),
+            workers.dask_workers(print, address, {}),
+        ):
+            pass
