@@ -1,6 +1,17 @@
 """The groups of graph operators that the accelerator takes, and their limits."""
 
-from systolab.compiler.kit import Backend, DType, Form, Match, Target, op, requires
+from systolab.compiler.kit import (
+    Backend,
+    DType,
+    Form,
+    Match,
+    Refusal,
+    Rule,
+    Target,
+    beyond_hardware,
+    op,
+    requires,
+)
 
 _ACTIVATIONS = (DType.I8, DType.I16)
 
@@ -36,21 +47,15 @@ def int8_factors(match: Match, target: Target) -> bool:
     return factors == {DType.I8} and _types(match) <= {DType.I8, DType.I32}
 
 
-@requires("int16 values come with the int16 extension (add it to --set extensions)")
-def int16_built(match: Match, target: Target) -> bool:
-    return DType.I16 not in _types(match) or "int16" in target.extensions
-
-
-@requires("4-bit weights come with the int4 extension (add it to --set extensions)")
-def int4_built(match: Match, target: Target) -> bool:
-    weights = match.type(match.nodes[0].inputs[1]).dtype
-    return weights is not DType.I4 or "int4" in target.extensions
-
-
-@requires("double rounding comes with the doubleround extension (add it to --set extensions)")
-def doubleround_built(match: Match, target: Target) -> bool:
-    roundings = {node.attrs["rounding"] for node in match.every("rescale")}
-    return "double" not in roundings or "doubleround" in target.extensions
+@requires("the target has the TOSA level and extensions that it needs")
+def built(match: Match, target: Target) -> bool | Refusal:
+    for node in match.nodes:
+        if reason := beyond_hardware(node, match.graph, target.environment):
+            return Refusal(node.layer.name, reason)
+    if DType.I16 in _types(match) and "int16" not in target.extensions:
+        extensions = "+".join((*target.extensions, "int16"))
+        return Refusal(match.output, f"int16 values need --set extensions={extensions}")
+    return True
 
 
 @requires("one operand is a single constant number")
@@ -70,30 +75,24 @@ def _requantized(form: Form) -> Form:
 
 
 def add_patterns(backend: Backend) -> None:
+    """A light pattern is not worth a start of the device, and only joins other work."""
+
+    def add(name: str, form: Form, *rules: Rule, light: bool = False) -> None:
+        backend.add_pattern(name, form, *rules, built, light=light)
+
     for name in ("conv2d", "depthwise_conv2d"):
-        rules = constant_weights, signed_activations, int16_built, int4_built, doubleround_built
-        backend.add_pattern(name, _requantized(op(name)) | op(name), *rules)
-    backend.add_pattern(
-        "matmul", _requantized(op("matmul")) | op("matmul"), int8_factors, doubleround_built
-    )
+        add(name, _requantized(op(name)) | op(name), constant_weights, signed_activations)
+    add("matmul", _requantized(op("matmul")) | op("matmul"), int8_factors)
     widened = op("rescale", dtype=DType.I32)
     operand = widened.then("rescale", DType.I32) | widened
-    backend.add_pattern(
-        "add", _requantized(op("add", operand, operand)), int8_only, doubleround_built
-    )
+    add("add", _requantized(op("add", operand, operand)), int8_only)
     for name in ("sub", "mul"):  # with one number they are functions of a byte: tables
-        form = _requantized(op(name, operand, operand))
-        backend.add_pattern(name, form, by_one_number, int8_only, light=True)
+        add(name, _requantized(op(name, operand, operand)), by_one_number, int8_only, light=True)
     total = widened.then("reduce_sum").optional("reduce_sum")
-    backend.add_pattern(
-        "mean", _requantized(total), narrow, keeps_channels, int16_built, doubleround_built
-    )
-    backend.add_pattern("avg_pool2d", op("avg_pool2d").optional("clamp"), narrow, int16_built)
-    backend.add_pattern("max_pool2d", op("max_pool2d").optional("clamp"), narrow, int16_built)
-    backend.add_pattern("table", op("table"), int8_only, light=True)
-    backend.add_pattern(
-        "rescale", op("rescale"), narrow, int16_built, doubleround_built, light=True
-    )
-    for name in ("clamp", "pad", "slice", "concat"):
-        backend.add_pattern(name, op(name), narrow, int16_built, light=True)
+    add("mean", _requantized(total), narrow, keeps_channels)
+    for name in ("avg_pool2d", "max_pool2d"):
+        add(name, op(name).optional("clamp"), narrow)
+    add("table", op("table"), int8_only, light=True)
+    for name in ("rescale", "clamp", "pad", "slice", "concat"):
+        add(name, op(name), narrow, light=True)
     backend.add_pattern("reshape", op("reshape"), light=True)

@@ -10,9 +10,12 @@ from systolab.compiler.kit import (
     KIB,
     Constant,
     Context,
+    DType,
     Function,
+    Graph,
     InputError,
     Stored,
+    TensorType,
     view_of,
 )
 from systolab.compiler.systolic.binary import Binary, Binding, LayerPlan, Probe
@@ -24,7 +27,7 @@ from systolab.compiler.systolic.emission.lowering import (
 )
 from systolab.compiler.systolic.emission.memory import align
 from systolab.compiler.systolic.encoding import encode
-from systolab.compiler.systolic.isa import INSTRUCTION_BYTES
+from systolab.compiler.systolic.isa import INSTRUCTION_BYTES, Post
 
 ADDRESS_SPACE = 1 << 32
 
@@ -73,47 +76,49 @@ class _Saved:
     inputs: tuple[Binding, ...]
     outputs: tuple[Binding, ...]
     layers: tuple[str, ...]
-    probes: list[tuple[int, str, int, int, int]]
+    probes: Mapping[int, Probe]
     plans: Mapping[str, LayerPlan]
 
 
-@dataclass(frozen=True)
-class _Header:
-    """All of a stored binary but its two arrays."""
-
-    code_address: int
-    constants_address: int
-    inputs: tuple[Binding, ...]
-    outputs: tuple[Binding, ...]
-    layers: tuple[str, ...]
-    probes: dict[int, Probe]
-    plans: dict[str, LayerPlan]
-
-
 def save(binary: Binary) -> Stored:
-    header = _Header(*(getattr(binary, item.name) for item in fields(_Header)))
+    saved = {item.name: getattr(binary, item.name) for item in fields(_Saved)}
     code = Constant.of(np.frombuffer(binary.code, np.uint8))
-    data = msgspec.to_builtins(header, str_keys=True)
+    data = msgspec.to_builtins(saved, str_keys=True)
     return Stored(data, {"code": code, "constants": binary.constants})
 
 
-def load(stored: Stored) -> Binary:
-    header = msgspec.convert(stored.data, _Header, str_keys=True)
-    code, constants = stored.arrays["code"], stored.arrays["constants"]
-    binary = Binary(code=code.array.tobytes(), constants=constants, **vars(header))
-    tensors_fit = all(
-        min(it.type.shape, default=1) > 0
-        and 0 <= it.address <= binary.constants_address - it.type.nbytes
-        for it in binary.inputs + binary.outputs
-    )
+def load(stored: Stored, graph: Graph) -> Binary:
+    """Raises ValueError unless the binary is whole, and one of that graph."""
+    saved = msgspec.convert(stored.data, _Saved, str_keys=True)
+    code, constants = stored.arrays["code"].array.tobytes(), stored.arrays["constants"]
+    binary = Binary(code=code, constants=constants, **vars(saved))
+    for bindings, names in ((binary.inputs, graph.inputs), (binary.outputs, graph.outputs)):
+        if [(it.name, it.type) for it in bindings] != [(it, graph.types[it]) for it in names]:
+            raise ValueError("its inputs or outputs are not its graph's")
+    tensors = binary.inputs + binary.outputs
     if not (
-        tensors_fit
+        all(0 <= it.address <= binary.constants_address - it.type.nbytes for it in tensors)
         and constants.type == TensorType((constants.type.size,), DType.U8)
         and 0 <= binary.constants_address <= binary.code_address - constants.type.size
         and binary.code_address % (4 * KIB) == 0
         and binary.memory_bytes <= ADDRESS_SPACE
     ):
         raise ValueError("its tensors, constants and code do not lie in order in memory")
-    if any(instruction.layer >= len(binary.layers) for instruction in binary.instructions):
-        raise ValueError("an instruction belongs to no layer")
+    if not set(binary.layers) <= {node.layer.name for node in graph.nodes} or any(
+        instruction.layer >= len(binary.layers) for instruction in binary.instructions
+    ):
+        raise ValueError("an instruction belongs to no layer of its graph")
+    _check_probes(binary, graph)
     return binary
+
+
+def _check_probes(binary: Binary, graph: Graph) -> None:
+    """No probe reaches past its tensor; a compiler's temporary is held to the memory's size."""
+    posts = dict(enumerate(it for it in binary.instructions if isinstance(it, Post)))
+    for index, probe in binary.probes.items():
+        post, type_ = posts[index], graph.types.get(probe.tensor)
+        rows, columns = (post.height - 1) * probe.stride_y, (post.width - 1) * probe.stride_x
+        end = probe.offset + rows + columns + post.channels
+        size = type_.size if type_ else binary.memory_bytes + (1 << 24)
+        if min(probe.offset, rows, columns) < 0 or end > size:
+            raise ValueError(f"a probe lies outside {probe.tensor}")

@@ -1,0 +1,53 @@
+"""Ceilings on cycles, on the reference target. `make bench` confirms the counts on the RTL."""
+
+import pytest
+
+import systolab
+
+SOFTMAX_AND_EDGES = {"softmax", "quantize"}
+CORPUS_CEILINGS = {
+    "mlperf_resnet8_int8": 52_000,
+    "mlperf_kws_int8": 18_000,
+    "mlperf_vww_int8": 52_000,
+    "mlperf_ad_int8": 19_000,
+    "emza_ssd_slim_int8": 130_000,
+    "coral_mobilenet_v2_ptq": 1_620_000,
+}
+
+
+def cycles(model, target=None, **options):
+    result = systolab.estimate(model, target, **options)
+    assert {it.op for it in result.layers if it.placement == "host"} <= SOFTMAX_AND_EDGES
+    return result.cycles.model
+
+
+@pytest.mark.parametrize(("name", "ceiling"), CORPUS_CEILINGS.items())
+def test_real_networks(corpus, name, ceiling):
+    assert cycles(corpus / "tflite" / f"{name}.tflite") <= ceiling
+
+
+@pytest.mark.parametrize(("name", "ceiling"), [("resnet18", 7_550_000), ("resnet50", 16_700_000)])
+def test_large_resnets(name, ceiling):
+    assert cycles(f"zoo:{name}") <= ceiling
+
+
+def test_depthwise_makes_six_products_a_column_each_cycle():
+    spec = "conv2d:in=56x56x64,out=64,kernel=3x3,pad=same,groups=64"
+    assert 56 * 56 * 64 * 9 / cycles(spec) >= 6 * 16
+
+
+def test_a_depth_multiplier_beats_a_kernel_row_a_pass():
+    spec = "conv2d:in=28x28x32,out=64,kernel=3x3,pad=same,groups=32"
+    assert cycles(spec) < 28 * 28 * 4 * 3
+
+
+@pytest.mark.parametrize("bus_bytes", [4, 16])
+def test_a_dense_layer_runs_at_the_speed_of_the_bus(bus_bytes):
+    floor = 4096 * 64 // bus_bytes
+    count = cycles("gemm:m=1,n=64,k=4096", systolab.Target(bus_bytes=bus_bytes))
+    assert floor <= count <= 1.06 * floor
+
+
+@pytest.mark.parametrize("name", ["inlining", "residency", "search", "prefetch", "overlap"])
+def test_each_optimisation_saves_cycles_on_resnet8(name):
+    assert cycles("zoo:resnet8") < cycles("zoo:resnet8", disable=[name])
