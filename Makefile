@@ -19,7 +19,7 @@ $(error SIM must be icarus or verilator, not "$(SIM)")
 endif
 
 .DEFAULT_GOAL := help
-.PHONY: help setup sim test slow lint regress mutate bench plots wheel lock clean view icarus verilator yosys
+.PHONY: help setup sim test slow lint regress mutate bench plots readme wheel lock clean view icarus verilator yosys
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile
@@ -54,6 +54,9 @@ bench: setup ## Measure cycles and speed beside Vela and SCALE-Sim (PARTS, CORPU
 plots: icarus verilator ## Draw cycles and utilisation against dimension, model against RTL, and a roofline
 	$(SYSTOLAB) sweep "$(or $(MODEL),zoo:digits)" --dim $(or $(DIM),4,8,16,32) --confirm 4 --out "$(OUT)"
 	$(SYSTOLAB) report "$(OUT)"
+
+readme: icarus ## Put today's output, plot and figures into the README
+	$(BIN)/python scripts/refresh_readme.py
 
 wheel: $(VENV) ## Build the sdist and the wheel in dist/
 	rm -rf dist

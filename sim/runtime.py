@@ -3,7 +3,7 @@
 Each step reads what the earlier ones really computed, so the outputs are the engine's own.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from systolab.compiler.errors import InputError
@@ -38,6 +38,7 @@ class Engine:
 
     device: Device
     executors: Mapping[str, Executor]
+    on_rtl: Collection[str] = ()  # the backends whose executor runs Verilog, and is no mock
     check_cycles: bool = True
 
 
@@ -47,7 +48,7 @@ class Execution:
     compared: Compared
     failures: tuple[str, ...]
     timings: Mapping[int, Timing] = field(default_factory=dict)  # the RTL's, by step
-    counted: Mapping[int, int] = field(default_factory=dict)  # other engines' cycles, by step
+    counted: Mapping[int, int] = field(default_factory=dict)  # other backends' RTL cycles, by step
 
 
 def predict(program: Program) -> dict[int, Timing]:
@@ -87,10 +88,10 @@ def execute(
                 _check_outputs(step, outcome.tensors)
                 comparison.check(step, sample, outcome.tensors)
                 made.append({name: outcome.tensors[name] for name in step.outputs})
-                if outcome.cycles is not None:
+                if outcome.cycles is not None and step.backend in engine.on_rtl:
                     counted.setdefault(place, outcome.cycles)
-                    if engine.check_cycles:
-                        failures += _cycle_failures(step, outcome.cycles)
+                if outcome.cycles is not None and engine.check_cycles:
+                    failures += _cycle_failures(step, outcome.cycles)
         if len(made) != len(samples):
             failures.append(f"{step.backend} finished {len(made)} of {len(samples)} samples")
             outputs = None
@@ -116,35 +117,39 @@ def with_cycles(
         for place, timing in predicted.items()
     ]
     result = with_timing(result, starts)
-    for place, step in enumerate(program.steps):
-        if place not in predicted and step.backend != HOST:
-            result = _with_step(result, step, execution.counted.get(place) if execution else None)
-    return result
+    counted = execution.counted if execution else {}
+    others = [
+        (step, counted.get(place))
+        for place, step in enumerate(program.steps)
+        if place not in predicted and step.backend != HOST
+    ]
+    for step, count in others:
+        result = _with_step(result, step, count)
+    gaps = {}
+    for step, count in others:
+        if step.cycles is None:
+            gaps[step.backend] = "has no cycle cost, so the model's total leaves its layers out"
+        elif count is None and result.cycles.rtl is not None:
+            gaps[step.backend] = "did not run on RTL, so the RTL's total leaves its layers out"
+    return replace(result, notes=(*result.notes, *map(" ".join, gaps.items())))
 
 
 def _with_step(result: Result, step: Step, counted: int | None) -> Result:
-    """Adds another backend's step. Its engine counts only a total, which may span layers."""
-    costs = step.cycles or {}
-    layers = []
-    for layer in result.layers:
-        if layer.name in costs:
-            layer = replace(
-                layer,
-                cycles=(layer.cycles or 0) + costs[layer.name],
-                rtl_cycles=counted if len(costs) == 1 else None,
-            )
-        layers.append(layer)
-    model, rtl = (result.cycles.model or 0) + sum(costs.values()), result.cycles.rtl
-    notes = list(result.notes)
-    if counted is not None:
-        rtl = (rtl or 0) + counted
-    elif step.cycles is None:
-        notes.append(f"{step.backend} has no cycle cost, so the totals leave its layers out")
-    elif rtl is not None:
-        notes.append(f"{step.backend} did not run on RTL, so the RTL's total leaves its layers out")
-    return replace(
-        result, layers=tuple(layers), cycles=Cycles(model, rtl), notes=tuple(dict.fromkeys(notes))
+    """Adds another backend's step. Its RTL counts only a total, which may span layers."""
+    costs, cycles = step.cycles or {}, result.cycles
+    layers = tuple(
+        replace(
+            layer,
+            cycles=(layer.cycles or 0) + costs[layer.name],
+            rtl_cycles=counted if len(costs) == 1 else None,
+        )
+        if layer.name in costs
+        else layer
+        for layer in result.layers
     )
+    rtl = cycles.rtl if counted is None else (cycles.rtl or 0) + counted
+    model = (cycles.model or 0) + sum(costs.values())
+    return replace(result, layers=layers, cycles=Cycles(model, rtl))
 
 
 def _check_outputs(step: Step, tensors: Tensors) -> None:

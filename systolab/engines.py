@@ -69,5 +69,7 @@ def bind(compiled: Compiled, engine: str, device: BoundDevice, check_cycles: boo
     """The device, and the executor of each other backend that the program uses."""
     steps = compiled.program.steps
     names = {step.backend for step in steps if not isinstance(step.artefact, Binary)}
-    executors = {name: backend_named(compiled.backends, name).executor(engine) for name in names}
-    return Engine(device, executors, check_cycles)
+    backends = [backend_named(compiled.backends, name) for name in sorted(names)]
+    executors = {backend.name: backend.executor(engine) for backend in backends}
+    on_rtl = [it.name for it in backends if engine != "model" and engine in it.executors]
+    return Engine(device, executors, on_rtl, check_cycles)

@@ -1,0 +1,1 @@
+"""What `make bench` measures: cycles, speed and scaling, beside other tools."""

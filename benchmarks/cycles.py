@@ -1,0 +1,53 @@
+"""Cycles of whole networks on the reference target, confirmed on the RTL, beside the peers'."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from benchmarks import peers
+from benchmarks.measure import markdown, systolab
+
+SMALL = ("mlperf_resnet8_int8", "mlperf_kws_int8", "mlperf_vww_int8", "mlperf_ad_int8")
+LARGE = ("emza_ssd_slim_int8", "coral_mobilenet_v2_ptq", "zoo:resnet18", "zoo:resnet50")
+_COLUMNS = ("Network", "Model", "RTL", "Values equal", "Array busy", "Floor", "Vela", "SCALE-Sim")
+
+
+def small(corpus: Path) -> str:
+    return _table("Cycles: small networks", SMALL, corpus) + "\n" + peers.CONDITIONS
+
+
+def large(corpus: Path) -> str:
+    return _table("Cycles: large networks", LARGE, corpus)
+
+
+def _table(title: str, names: Sequence[str], corpus: Path) -> str:
+    return markdown(title, _COLUMNS, [_row(name, corpus) for name in names])
+
+
+def _row(name: str, corpus: Path) -> list[object]:
+    file = None if name.startswith("zoo:") else corpus / "tflite" / f"{name}.tflite"
+    if file and not file.exists():
+        return [name, "not in the corpus", *[None] * (len(_COLUMNS) - 2)]
+    _, result = systolab("run", file or name, "--on", "verilator", "--no-report")
+    cycles, macs = result["cycles"], result["macs"]
+    return [
+        name if macs["accelerator"] == macs["total"] else f"{name} (some MACs on the host)",
+        cycles["model"],
+        cycles["rtl"],
+        result["compared"]["values"],
+        f"{macs['accelerator'] / (cycles['rtl'] * result['target']['multipliers']):.1%}",
+        _floor(result),
+        peers.vela_cycles(file) if file else None,
+        peers.scalesim(str(file)).cycles if name in SMALL else None,
+    ]
+
+
+def _floor(result: dict[str, Any]) -> int:
+    multipliers, bus = result["target"]["multipliers"], result["target"]["bus_bytes"]
+    return math.ceil(
+        sum(
+            max(layer["macs"] / multipliers, layer["shape"]["weight_bytes"] / bus)
+            for layer in result["layers"]
+        )
+    )
