@@ -5,9 +5,9 @@ from pathlib import Path
 
 from systolab.sim.functional.checks import layer_name
 from systolab.sim.result_folder import remove_file
+from systolab.testbench.divergence import Divergence, Kind
 from systolab.testbench.export import Start, export_starts
 from systolab.testbench.isolation import isolate
-from systolab.testbench.scoreboard import Divergence, Kind
 from systolab.testbench.shrinking import Case, smaller_cases
 from systolab.testbench.trials import Trials
 
@@ -39,8 +39,10 @@ def diagnose(trials: Trials, case: Case, first: Divergence, out: Path | None) ->
         yield f"{waves} has it in cycle {first.cycle:,}, and `make` in that folder replays it"
 
 
-def clear_diagnosis(out: Path) -> None:
+def clear_diagnosis(out: Path, rtl: Path | None) -> None:
     """Removes an earlier run's files, so that they are not taken for this one's."""
+    if rtl and rtl.resolve().is_relative_to((out / FOLDER).resolve()):
+        return  # the user is mending that copy
     for path in sorted([out / FOLDER, *(out / FOLDER).rglob("*")], reverse=True):
         remove_file(path)
         if path.is_dir() and not path.is_symlink() and not any(path.iterdir()):

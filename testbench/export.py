@@ -20,7 +20,8 @@ from systolab.sim.golden import evaluate
 from systolab.sim.result_folder import MARK, check_writable, write_file
 from systolab.testbench.builds import bench_sources, rtl_sources
 from systolab.testbench.memory import GUARD_BYTES, memory_image
-from systolab.testbench.scoreboard import Scoreboard, write_order
+from systolab.testbench.scoreboard import Scoreboard
+from systolab.testbench.writes import write_order
 
 MAKEFILE = """\
 # `make` checks each start of the device; bench/systolab_check.v says how, and from which files.
@@ -37,6 +38,7 @@ $(STARTS): check.vvp
 
 check.vvp: $(SOURCES) $(wildcard */*.vh)
 \tiverilog -g2005 -Irtl -Ibench -s systolab_check -o $@ $(SOURCES)
+\t@echo '# {mark}' >> $@
 """
 
 
@@ -73,6 +75,7 @@ def export_starts(
     files = {name: text.decode(errors="replace") for name, text in sources.items()}
     files["bench/parameters.vh"] = _parameters(target, max(s.binary.memory_bytes for s in starts))
     files["Makefile"] = MAKEFILE.format(
+        mark=MARK,
         starts=" ".join(folders),
         sources=" \\\n           ".join(name for name in sources if name.endswith(".v")),
     )

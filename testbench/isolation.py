@@ -8,8 +8,8 @@ import numpy as np
 from systolab.compiler.systolic.isa import Conv, Instruction, Load, Post, Space, Store, Window
 from systolab.compiler.target import Target
 from systolab.compiler.tensor import Array
+from systolab.testbench.divergence import Divergence
 from systolab.testbench.scheduling import directed
-from systolab.testbench.scoreboard import Divergence
 from systolab.testbench.shrinking import Case, recoded
 from systolab.testbench.trials import Trials
 

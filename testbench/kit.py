@@ -20,11 +20,13 @@ from systolab.testbench.cocotb_port import CocotbPort
 from systolab.testbench.device import Device
 from systolab.testbench.driver import Driver, Limits, Run
 from systolab.testbench.memory import Memory, memory_image
+from systolab.testbench.monitor import AxiMonitor
 from systolab.testbench.scheduling import directed
 from systolab.testbench.scoreboard import Scoreboard
 from systolab.testbench.streams import random_stream
 
 __all__ = [
+    "AxiMonitor",
     "Control",
     "Conv",
     "Depthwise",

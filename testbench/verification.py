@@ -90,7 +90,7 @@ def verify(
     simulation = simulation or Simulation()
     scoreboard = Scoreboard(binary, target, check_cycles=simulation.check_cycles, timing=timing)
     if simulation.out:
-        clear_diagnosis(simulation.out)
+        clear_diagnosis(simulation.out, simulation.rtl)
     began = time.perf_counter()
     hardware = simulation.hardware or target
     build = Build.of(simulation.simulator, hardware, simulation.rtl, binary.memory_bytes)
@@ -199,7 +199,10 @@ def _rate(target: Target, simulation: Simulation) -> float:
     return CELL_CYCLES[simulation.simulator] / (target.multipliers + OVERHEAD_CELLS)
 
 
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _shares(samples: int, seconds_each: float) -> list[range]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    count = max(1, min(cores or 1, samples, int(samples * seconds_each / SHARE_SECONDS)))
+    count = max(1, min(_cores(), samples, int(samples * seconds_each / SHARE_SECONDS)))
     return [range(samples * n // count, samples * (n + 1) // count) for n in range(count)]

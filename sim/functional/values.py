@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from systolab.compiler.systolic.binary import Binary, Probe
+from systolab.compiler.systolic.isa import Post
 from systolab.compiler.tensor import Array
+from systolab.sim.functional.checks import describe
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,20 @@ class Values:
             parts[probe.tensor].append((probe, self.posts[place]))
         return {name: _assemble(pieces) for name, pieces in parts.items()}
 
+    def origin(self, tensor: str, element: int) -> str | None:
+        """Names the last instruction that made this element of a flat tensor, if a probe says."""
+        posts = [n for n, i in enumerate(self.binary.instructions) if isinstance(i, Post)]
+        for place, probe in sorted(self.binary.probes.items(), reverse=True):
+            if probe.tensor == tensor:
+                height, width, channels = self.posts[place].shape
+                firsts = probed_element(probe, np.arange(height)[:, None], np.arange(width), 0)
+                if np.any((firsts <= element) & (element < firsts + channels)):
+                    return describe(self.binary, posts[place])
+        return None
 
-def probed_element(probe: Probe, y: int, x: int, channel: int) -> int:
+
+def probed_element(probe: Probe, y: Any, x: Any, channel: int) -> Any:
+    """`y` and `x` may be arrays."""
     return probe.offset + y * probe.stride_y + x * probe.stride_x + channel
 
 

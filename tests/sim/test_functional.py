@@ -317,3 +317,6 @@ def test_many_posts_make_one_tensor():
     tensor = values.tensors["t"]
     assert tensor.values[tensor.written].tolist() == 2 * [1, 2, 3, 4] + 2 * [5, 6, 7, 8]
     assert np.flatnonzero(~tensor.written).tolist() == [4, 13]
+    assert values.origin("t", 12) == "instruction 2 (post, layer layer0)"
+    assert values.origin("t", 14) == "instruction 3 (post, layer layer0)"
+    assert values.origin("t", 13) is None

@@ -1,0 +1,28 @@
+"""A place where a run of the RTL departs from the models."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from systolab.compiler.tensor import Array
+
+
+class Kind(StrEnum):
+    VALUE = "wrong value"
+    ADDRESS = "wrong address"
+    UNKNOWN = "X"
+    TIMING = "wrong timing"
+    COUNTER = "wrong counter"
+    FAULT = "fault"
+    HANG = "hang"
+
+
+@dataclass(frozen=True)
+class Divergence:
+    kind: Kind
+    cycle: int
+    index: int | None  # the instruction's place in the program
+    detail: str
+    wrong: Array | None = None  # a Post's wrong elements, as a mask of [y, x, channel]
+
+    def __str__(self) -> str:
+        return f"{self.kind} in cycle {self.cycle:,}: {self.detail}"

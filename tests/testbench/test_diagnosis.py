@@ -1,0 +1,173 @@
+"""Faults planted in a copy of the RTL: each must fail, with a diagnosis that points at it."""
+
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+import systolab
+from systolab.cli import main
+from systolab.compiler.systolic.isa import Post, Store
+from systolab.compiler.target import Target
+from systolab.testbench.tools import tool_environment
+from systolab.testbench.verification import Simulation, verify
+
+LIVE = ".live_i(fold_rows[r+c] > ROW"
+DEAD_CELL = ("array", LIVE, f"{LIVE} && !(r == 2 && c == 3)")
+NEXT_TILE = "tile_output_q + (COLS[25:0] << element)"
+STORE_ENDS = "end_o <= !clear_i && m_axi_bvalid && answered_last;"
+SLOW_STORE = [
+    ("store", "  // Responses.", "  reg ending_q;"),
+    ("store", STORE_ENDS, STORE_ENDS.replace("end_o", "ending_q") + " end_o <= ending_q;"),
+]
+ENDLESS_COMPUTE = ("compute", ".end_o(end_o)\n  );", ".end_o()\n  );\n  assign end_o = 1'b0;")
+SLOW_LOAD = [
+    (
+        "load",
+        "  assign ready_o = !request_o;",
+        "  wire wanted;\n  reg [2:0] turn_q;\n"
+        "  always @(posedge clk_i) turn_q <= clear_i ? 3'd0 : turn_q + 3'd1;\n"
+        "  assign request_o = wanted && turn_q == 3'd0;\n  assign ready_o = !wanted;",
+    ),
+    ("load", ".valid_o(request_o)", ".valid_o(wanted)"),
+]
+
+
+@pytest.fixture
+def planted(four_layers, edited_rtl):
+    program, inputs = four_layers
+
+    def run(*edits, **options):
+        simulation = Simulation(rtl=edited_rtl(*edits), **options)
+        found = verify(program.steps[0].artefact, program.target, [inputs], simulation)
+        print("\n".join(found.failures))
+        return found
+
+    return run
+
+
+def test_a_dead_cell_is_found_shrunk_and_recorded(planted, tmp_path):
+    out = tmp_path / "my out"
+    (failure,) = planted(DEAD_CELL, out=out).failures
+    assert re.match(
+        r"wrong value in cycle \d+: instruction \d+ \(post, layer conv1\) wrote y=0 x=0 channel=3 "
+        r"\(array column 3\), element 3 of \S+ as -?\d+, expected -?\d+",
+        failure,
+    )
+    assert "in column 3; the cell in row 2, column 3 fails" in failure
+    assert int(re.search(r"a case of (\d+) instructions of layer conv1", failure)[1]) <= 6
+    assert "sum_o" in (out / "failure" / "waves.vcd").read_text()
+    replay = subprocess.run(
+        ["make"], cwd=out / "failure", env=tool_environment(), capture_output=True, text=True
+    )
+    assert replay.returncode != 0
+    assert "FAIL: in cycle" in replay.stdout
+
+    assert not planted(("array", "!(r == 2 && c == 3)", "1"), out=out).failures
+    assert not (out / "failure").exists()
+
+
+def test_an_address_fault_in_the_second_tile_of_the_second_layer(planted, four_layers):
+    binary = four_layers[0].steps[0].artefact
+    layer = binary.layers.index("conv2")
+    index = next(
+        n for n, i in enumerate(binary.instructions) if isinstance(i, Post) and i.layer == layer
+    )
+    fault = ("outputs", NEXT_TILE, f"{NEXT_TILE} - (job_o[`SL_LAYER] == {layer})")
+    (failure,) = planted(fault).failures
+    assert failure.startswith("wrong address in cycle")
+    assert f"instruction {index} (post, layer conv2) wrote y=0 x=0 channel=4" in failure
+    assert re.search(r"may be consequences: \d+, in conv3, conv4", failure)
+
+
+def test_a_rounding_fault_is_put_in_post_processing(planted):
+    (failure,) = planted(("scale", "else rounder = half;", "else rounder = 64'd0;")).failures
+    got, expected = map(int, re.search(r"as (-?\d+), expected (-?\d+)", failure).groups())
+    assert got == expected - 1
+    assert "the sums are right" in failure
+    assert "each is off by one, which points at rounding" in failure
+
+
+def test_an_x_from_a_load_is_traced_to_the_load_unit(planted):
+    (failure,) = planted(
+        ("load", ".local_i(beat_local)", ".local_i(beat_local + !beat_space)")
+    ).failures
+    assert failure.startswith("X in cycle")
+    assert "layer conv1) wrote y=0 x=0 channel=0" in failure
+    assert "look at the load unit" in failure
+
+
+def test_an_x_on_the_bus_names_its_channel(planted):
+    found = planted(("store", "base_i + external", "32'bx"), diagnose=False)
+    assert re.match(r"X in cycle \d+: it first shows on the write address", found.failures[0])
+    assert found.values == []
+
+
+def test_a_cycle_of_latency_is_put_in_its_unit(planted, four_layers):
+    instructions = four_layers[0].steps[0].artefact.instructions
+    index = next(n for n, i in enumerate(instructions) if isinstance(i, Store))
+    (failure,) = planted(*SLOW_STORE).failures
+    assert f"instruction {index} (store, layer conv4) ended 1 cycle late" in failure
+    assert "look at the store unit" in failure
+
+
+def test_a_deadlock_says_who_waits_for_whom(planted):
+    found = planted(ENDLESS_COMPUTE)
+    (failure,) = found.failures
+    assert failure.startswith("hang in cycle")
+    stuck = re.search(
+        r"compute: instruction (\d+) \(conv, layer conv1\) started .* not ended", failure
+    )
+    assert re.search(rf"post: .* waits for compute to end instruction {stuck[1]}\n", failure)
+    assert (found.values, found.timing) == ([], None)
+
+
+def test_a_wrong_counter_fails(planted):
+    fault = ("compute", ".macs_o(macs)", ".macs_o()")
+    (failure,) = planted(fault, ("compute", "endmodule", "assign macs = 0;\nendmodule")).failures
+    assert re.match(r"wrong counter in cycle \d+: macs is 0, and the cycle model says", failure)
+
+
+def test_a_store_past_its_end_hits_the_guard(planted):
+    fault = ("store", "{last_q, strobes, data_i", "{last_q, strobes << 1 | strobes, data_i")
+    (failure,) = planted(fault, diagnose=False).failures
+    assert "the store unit wrote byte" in failure
+
+
+def test_a_fault_that_never_reaches_the_output_fails(edited_rtl):
+    network = systolab.Network()
+    inner = network.rescale(
+        network.dense(network.input((2, 4)), np.full((4, 4), 9), name="in"), 0.02
+    )
+    graph = network.finish(network.dense(inner, np.eye(4, 3, dtype=int)))
+    options = {"target": Target(rows=4, cols=4), "inputs": np.full((2, 4), 50, np.int8)}
+    result = systolab.run(graph, rtl=edited_rtl(DEAD_CELL), **options)
+    assert result.outputs[0].tolist() == [[36] * 3] * 2
+    assert result.status == "fail"
+    assert "layer in)" in result.failures[0]
+
+
+def command(tmp_path, rtl, *more):
+    model = "gemm:m=5,n=6,k=9"
+    options = ["--dim", "4", "--no-report", "--rtl", str(rtl), "--out", str(tmp_path / "out")]
+    return main(["run", model, *options, *more])
+
+
+def test_a_pass_is_not_remembered_once_the_cell_is_edited(edited_rtl, tmp_path):
+    assert command(tmp_path, edited_rtl()) == 0
+    assert command(tmp_path, edited_rtl(("cell", "act_i) * weight_q;", "act_i) * 0;"))) == 1
+    assert systolab.load_result(tmp_path / "out").status == "fail"
+
+
+@pytest.mark.parametrize("edits", [SLOW_STORE, [ENDLESS_COMPUTE]], ids=["slower", "hang"])
+def test_the_command_exits_1(edits, edited_rtl, tmp_path):
+    assert command(tmp_path, edited_rtl(*edits)) == 1
+
+
+def test_a_retimed_load_unit_passes_on_values_with_its_own_cycles(planted, edited_rtl, tmp_path):
+    assert "look at when the load unit" in planted(*SLOW_LOAD, diagnose=False).failures[0]
+    assert command(tmp_path, edited_rtl(), "--check", "values") == 0
+    result = systolab.load_result(tmp_path / "out")
+    assert result.cycles.rtl > result.cycles.model
+    assert sum(layer.rtl_cycles for layer in result.layers) == result.cycles.rtl
