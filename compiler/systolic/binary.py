@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from systolab.compiler.kit import Array, Constant, TensorType
 from systolab.compiler.systolic.encoding import decode
 from systolab.compiler.systolic.isa import Instruction
-from systolab.compiler.tensor import Array, Constant, TensorType
 
 
 @dataclass(frozen=True)

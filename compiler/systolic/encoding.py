@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
-from systolab.compiler.errors import InputError
+from systolab.compiler.kit import InputError
 from systolab.compiler.systolic.isa import (
     INSTRUCTION_BYTES,
     INSTRUCTIONS,

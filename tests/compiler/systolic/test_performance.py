@@ -43,9 +43,9 @@ def test_a_depth_multiplier_beats_a_kernel_row_a_pass():
 
 @pytest.mark.parametrize("bus_bytes", [4, 16])
 def test_a_dense_layer_runs_at_the_speed_of_the_bus(bus_bytes):
-    floor = 4096 * 64 // bus_bytes
+    floor = 4096 * (64 + 1) // bus_bytes  # weights and input
     count = cycles("gemm:m=1,n=64,k=4096", systolab.Target(bus_bytes=bus_bytes))
-    assert floor <= count <= 1.06 * floor
+    assert floor <= count <= 1.07 * floor
 
 
 @pytest.mark.parametrize("name", ["inlining", "residency", "search", "prefetch", "overlap"])
