@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from systolab.compiler.tosa.operators import SCALAR_OPERANDS, SIGNATURES, Port
-from systolab.compiler.tosa.program import BITS, LONGEST_SHAPE, SHAPE, Block, Operation, Value
+from systolab.compiler.tosa.program import BITS, MAX_AXES, SHAPE, Block, Operation, Value
 
 _KINDS = {int: "a whole number", bool: "true or false", str: "text", tuple: "a list of numbers"}
 
@@ -93,7 +93,7 @@ def _port_faults(operation: Operation) -> Iterator[str]:
 def _port_fault(op: str, port: Port, value: Value) -> str | None:
     if port.element == SHAPE:
         known = value.element == SHAPE and value.data is not None
-        return None if known and value.size <= LONGEST_SHAPE else "be a constant shape"
+        return None if known and value.size <= 2 * MAX_AXES else "be a short, constant shape"
     if value.element not in BITS or value.element == SHAPE:
         return "be a tensor of one of TOSA 1.0's types, whose integers are signless"
     if not value.type.is_static or 0 in value.shape:

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from systolab.compiler.errors import InputError
 from systolab.compiler.tensor import Array
 
 DYNAMIC = -1
 SHAPE = "shape"  # the element of `!tosa.shape<n>`, which is held as a vector of n
-LONGEST_SHAPE = 1024  # far past any level's rank; keeps a splat from being expanded without bound
+MAX_AXES = 64  # of a type that can be read at all; twice what any level allows
 
 BITS = {  # of TOSA 1.0's element types, as MLIR spells them
     **{"i1": 1, "i4": 4, "i8": 8, "i16": 16, "i32": 32, "i48": 48},
@@ -24,6 +25,10 @@ Scopes = tuple[Mapping[str, Any], ...]
 class Type:
     element: str
     shape: Shape | None  # None if even the rank is unknown
+
+    def __post_init__(self) -> None:
+        if self.shape and len(self.shape) > MAX_AXES:
+            raise InputError(f"a tensor has {len(self.shape):,} axes, and the limit is {MAX_AXES}")
 
     @property
     def is_static(self) -> bool:

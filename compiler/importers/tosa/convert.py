@@ -1,6 +1,8 @@
 """Turns a valid TOSA function of integers into the graph IR."""
 
+import math
 from collections.abc import Callable, Container
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,15 @@ from systolab.compiler.errors import InputError
 from systolab.compiler.graph.builder import GraphBuilder
 from systolab.compiler.graph.ir import Graph
 from systolab.compiler.graph.operators import OPERATORS
+from systolab.compiler.graph.transposed import by_phases, phase_filters
 from systolab.compiler.importers.model import Problems, check_shape
 from systolab.compiler.importers.tosa.layers import Group, group_layers
 from systolab.compiler.tensor import Constant, DType, TensorType
 from systolab.compiler.tosa.call import Call, bind, is_scalar
 from systolab.compiler.tosa.program import SHAPE, Block, Operation, Value
+from systolab.compiler.tosa.shapes import window
 
+_SCALE = ("multiplier", "shift")
 _UNSIGNED = {"i8": DType.U8, "i16": DType.U16}
 # INEXACT_ROUND allows any rounding that is near enough; ties to even is nearest to Arm's.
 _ROUNDINGS = {"SINGLE_ROUND": "single", "DOUBLE_ROUND": "double", "INEXACT_ROUND": "even"}
@@ -76,7 +81,7 @@ def _check_operation(call: Call) -> None:
         if is_scalar(call.op, name) and name not in call.attrs:
             raise InputError(f"tosa.{call.op} can be run only with a constant {name}")
     if call.op == "rescale":
-        multiplier, shift = (call.operands[name].data for name in ("multiplier", "shift"))
+        multiplier, shift = (call.operands[name].data for name in _SCALE)
         if multiplier is not None and multiplier.min() < 0:
             raise InputError("TOSA leaves a rescale undefined if a multiplier is negative")
         if shift is not None and not 2 <= shift.min() <= shift.max() <= 62:
@@ -121,18 +126,20 @@ class _Converter:
         return self._names[value]
 
     def layer(self, group: Group) -> None:
+        calls = [bind(operation) for operation in group.operations]
+        first, result = calls[0], calls[-1].output
+        if self._has_phases(calls):
+            macs = first.operands["input"].size // first.shape()[3] * first.operands["weight"].size
+            self.builder.layer(group.name, group.op, macs)
+            self._names[result] = self._by_phases(first, calls[1:])
+            return
         self.builder.layer(group.name, group.op)
-        for operation in group.operations:
-            call = bind(operation)
-            if operation is group.trim:
-                name = self._tensor(call.operands["input"])
-            elif call.op == "matmul" and self._is_dense(call):
-                name = self._dense(call)
-            else:
-                name = self._rescale(call) if call.op == "rescale" else self._node(call)
-            self._names[call.output] = name
-        if self.builder.types[name].shape != call.output.shape:  # after `_dense`
-            self._names[call.output] = self.builder.add("reshape", name, shape=call.output.shape)
+        if group.starts_with_trim:
+            self._names[first.output] = self._tensor(calls.pop(0).operands["input"])
+        for call in calls:
+            self._names[call.output] = name = self._call(call)
+        if self.builder.types[name].shape != result.shape:  # after `_dense`
+            self._names[result] = self.builder.add("reshape", name, shape=result.shape)
 
     def output(self, value: Value, taken: Container[str]) -> str:
         """Each output is a tensor of its own, which some node makes."""
@@ -147,7 +154,11 @@ class _Converter:
             self._names[value] = self.builder.constant(self._constants[value], value.name)
         return self._names[value]
 
-    def _node(self, call: Call) -> str:
+    def _call(self, call: Call) -> str:
+        if call.op == "rescale":
+            return self._rescale(call)
+        if call.op == "matmul" and self._is_dense(call):
+            return self._dense(call)
         attrs = {key: call[key] for key in OPERATORS[call.op].attrs if key in call.attrs}
         if call.op == "clamp":
             attrs = {end: call[f"{end}_val"].data.item() for end in ("min", "max")}
@@ -202,3 +213,36 @@ class _Converter:
         bias = builder.constant(_spread(lambda: 0, TensorType((columns,), DType.I32)))
         zero_points = {"input_zp": call["a_zp"], "weight_zp": call["b_zp"]}
         return builder.add("conv2d", x, weight, bias, name=call.output.name, **zero_points)
+
+    def _has_phases(self, calls: list[Call]) -> bool:
+        """Whether it is a transposed convolution by constants, each phase of which has a tap."""
+        return (
+            calls[0].op == "transpose_conv2d"
+            and all(v in self._constants for c in calls for v in list(c.operands.values())[1:])
+            and all(axis.stride <= axis.kernel for axis in window(calls[0]))
+        )
+
+    def _by_phases(self, conv: Call, rest: list[Call]) -> str:
+        """As an ordinary convolution, which the array runs; `rest` is its rescale and clamp."""
+        builder, stride = self.builder, conv["stride"]
+        x, kernel = self._tensor(conv.operands["input"]), self._constants[conv.operands["weight"]]
+
+        def for_each_phase(value: Value) -> Value:
+            source = self._constants[value]
+            type = TensorType((conv.output.shape[3] * math.prod(stride),), source.type.dtype)
+            repeated = replace(value)
+            self._constants[repeated] = Constant(type, lambda: np.resize(source.array, type.shape))
+            return repeated
+
+        def convolve(pad: list[int]) -> str:
+            weight = builder.constant(phase_filters(kernel, conv["weight_zp"], stride))
+            bias = self._tensor(for_each_phase(conv.operands["bias"]))
+            zero_points = {key: conv[key] for key in ("input_zp", "weight_zp")}
+            name = builder.add("conv2d", x, weight, bias, pad=pad, **zero_points)
+            for call in rest:
+                self._names[call.operands["input"]] = name
+                scale = {k: for_each_phase(v) for k, v in call.operands.items() if k in _SCALE}
+                name = self._call(replace(call, operands={**call.operands, **scale}))
+            return name
+
+        return by_phases(builder, x, kernel.type, stride, conv["out_pad"], convolve)

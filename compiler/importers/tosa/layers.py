@@ -25,7 +25,7 @@ class Group:
     name: str
     op: str
     operations: tuple[Operation, ...]
-    trim: Operation | None  # a slice that its reader does not need in the graph IR
+    starts_with_trim: bool  # a slice that its reader does not need in the graph IR
 
 
 def group_layers(operations: Sequence[Operation], outputs: Sequence[Value]) -> list[Group]:
@@ -143,5 +143,5 @@ def _named(operations: Sequence[Operation]) -> Group:
         op = "softmax"
     else:
         op = "+".join(ops) if len(ops) <= _OPERATORS_IN_A_NAME else "integer_arithmetic"
-    trim = operations[0] if _only_trims(operations[0], first) else None
+    trim = _only_trims(operations[0], first)
     return Group(first.label or first.results[0].name, op, tuple(operations), trim)

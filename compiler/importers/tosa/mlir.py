@@ -17,7 +17,7 @@ from systolab.compiler.tosa.environment import ATTRIBUTE, Environment, unsupport
 from systolab.compiler.tosa.operators import SIGNATURES
 from systolab.compiler.tosa.program import (
     DYNAMIC,
-    LONGEST_SHAPE,
+    MAX_AXES,
     Block,
     Operation,
     Program,
@@ -189,7 +189,7 @@ def _variable(statement: Statement, scope: Scope) -> Operation:
     type, shape = statement.attrs.get("type"), statement.attrs.get("var_shape")
     if isinstance(type, str) and isinstance(shape, Value) and shape.data is not None:
         rank = shape.size if shape.element == "index" else -1
-        if 0 <= rank <= LONGEST_SHAPE:
+        if 0 <= rank <= MAX_AXES:
             type = Type(
                 type, tuple(max(int(n), DYNAMIC) for n in np.broadcast_to(shape.data, rank))
             )

@@ -1,5 +1,6 @@
 """Parses MLIR text into statements, which are the same whichever form the text has."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -22,7 +23,8 @@ from systolab.compiler.tosa.program import DYNAMIC, SHAPE, Type, Value
 
 MAX_TOKENS = 2_000_000  # a constant of any size is one
 
-_TENSOR = re.compile(r"tensor<\s*(\*\s*x|(?:(?:[0-9]{1,18}|\?)\s*x\s*)*+)\s*(.+?)\s*>", re.DOTALL)
+_TOKEN = re.compile(r'dense<[^>]*+|"[^"\n]*+"?|[\w.%]++|\S')
+_TENSOR = re.compile(r"tensor<\s*+(\*\s*x|(?:(?:[0-9]{1,18}|\?)\s*x\s*)*+)(.+)>", re.DOTALL)
 _SHAPE = re.compile(r"!tosa\.shape<\s*([0-9]{1,9})\s*>")
 _ARRAY = re.compile(r"array<\s*i[0-9]+\s*(?::((?:\s*-?[0-9]{1,19}\s*(?:,|(?=>)))++))?>")
 _ENUM = re.compile(r"#tosa(?:\.\w+<|<\w+\s)\s*(\w+)\s*>")
@@ -72,12 +74,11 @@ def at(token: Token) -> Iterator[None]:
 
 def parse(text: str) -> list[Statement]:
     check_operator_count(len(re.findall(r'=\s*+"?tosa\.', text)))
-    parser, last = _parser().parse_interactive(text), None
+    if any(itertools.islice(_TOKEN.finditer(text), MAX_TOKENS, None)):
+        raise InputError(f"it is too long: the limit is {MAX_TOKENS:,} words and signs")
+    parser = _parser().parse_interactive(text)
     try:
-        for count, last in enumerate(parser.iter_parse()):
-            if count > MAX_TOKENS:
-                raise InputError(f"{place(last)}: the limit is {MAX_TOKENS:,} tokens")
-        items = parser.feed_eof(last).children  # type: ignore[no-untyped-call]
+        items = parser.resume_parse().children  # type: ignore[no-untyped-call]
         builder = _Builder(items)
         built = [builder.transform(item) for item in items if isinstance(item, Tree)]
     except UnexpectedInput as error:
@@ -96,7 +97,8 @@ def _parser() -> Lark:
 def _syntax_error(error: UnexpectedInput, text: str, terminals: set[str]) -> str:
     at, line, column = error.pos_in_stream or 0, max(error.line, 1), max(error.column, 1)
     where = f"line {line}, column {column}"
-    if isinstance(error, UnexpectedToken) and error.token.type == "$END":
+    is_last = isinstance(error, UnexpectedToken) and error.token.type == "$END"
+    if is_last or (text.find("\n", at) < 0 and not text.rstrip().endswith(("}", ")"))):
         return f"{where}: the file ends too soon after this"
     operator = _OPERATOR.match(text, at - column + 1, at + 200)
     if operator and operator[1] not in ("tosa", "func", "builtin"):
@@ -258,9 +260,11 @@ class _Builder(Transformer_NonRecursive[Token, Any]):
         if not (tensor := _TENSOR.fullmatch(text)):
             return Type(str(text), None)
         extents = [DYNAMIC if n == "?" else int(n) for n in re.findall(r"[0-9]+|\?", tensor[1])]
-        element = self._aliases.get(tensor[2])
-        name = element.element if isinstance(element, Type) else tensor[2]
-        return Type(name, None if "*" in tensor[1] else tuple(extents))
+        name = tensor[2].strip()
+        if isinstance(alias := self._aliases.get(name), str):
+            name = alias
+        with at(text):
+            return Type(name, None if "*" in tensor[1] else tuple(extents))
 
     def word(self, items: list[Token]) -> Any:
         """A bare word: a truth value, an `array<>`, an element type, or a name from an enum."""

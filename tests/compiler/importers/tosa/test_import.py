@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+import systolab
 from systolab.compiler.errors import CheckError, InputError
 from systolab.compiler.graph.macs import layer_macs
 from systolab.compiler.importers.load import load_model
@@ -134,6 +135,20 @@ def test_a_slice_goes_only_if_no_window_would_reach_what_it_drops(kept, pad, siz
     assert outputs(model, x) == [padded[:, ::2, ::2].tolist()]
 
 
+@pytest.mark.parametrize(("stride", "op"), [(2, "conv2d"), (3, "transpose_conv2d")])
+def test_a_transposed_convolution_becomes_an_ordinary_one_if_its_kernel_fills_it(stride, op):
+    f, zero_to_three = Function(x="1x2x1x1xi8"), np.arange(4).reshape(1, 2, 2, 1).tolist()
+    zero, weight = f.constant(0, "1xi8"), f.constant(zero_to_three, "1x2x2x1xi8")
+    operands = "%x", weight, f.constant(1, "1xi32"), zero, zero
+    attrs = f"out_pad([0, 0, 0, 0]) stride([{stride}, 2]) acc_type(i32)"
+    sums = f.add("transpose_conv2d", f"1x{stride + 2}x2x1xi32", *operands, attrs=attrs)
+    model = f.model(f.rescale(sums, f"1x{stride + 2}x2x1xi8", shift=29))
+    assert model.graph.nodes[0].op == op
+    assert list(layer_macs(model.graph).values()) == [8]
+    (y,) = outputs(model, [1, 10])
+    assert np.ravel(y).tolist() == [2, 4, 6, 8, *[2, 2] * (stride - 2), 2, 22, 42, 62]
+
+
 def test_no_layer_wraps_around_another():
     f = Function(x="1x2x2x1xi8")
     wide = f.rescale("%x", "1x2x2x1xi32")
@@ -157,6 +172,12 @@ def test_an_output_may_be_an_input_a_constant_or_another_output():
     model = f.model("%x", f.constant(7, "1xi32"), y, y)
     assert outputs(model, [-2]) == [[-2], [7], [2], [2]]
     assert len(set(model.graph.outputs) & model.graph.producer.keys()) == 4
+
+
+def test_a_tensor_may_have_no_axis():
+    f = Function(x="i32")
+    result = systolab.run(f.model(f.add("abs", "i32", "%x")), inputs=np.int32(-3), on="model")
+    assert (result.outputs[0].shape, result.outputs[0].item()) == ((), 3)
 
 
 def test_floating_point_is_refused():

@@ -16,7 +16,8 @@ from systolab.sim.golden import evaluate
 
 CUSTOM = """
 // The same function as the generic one.
-!image = tensor<1x2x2x2xi8>
+!byte = i8
+!image = tensor<1x2x2x2x!byte>
 #env = #tosa.target_env<level = none, profiles = [pro_int], extensions = [doubleround]>
 module @net attributes {tosa.target_env = #env, other.note = {a = [1, 2.5 : f32], b = #a.b<c<d>>}} {
   func.func public @main(%x: tensor<1x2x2x1xi8> {a.b = "c"} loc("f.py":1:2)) -> (!image {a.c}) {
@@ -214,6 +215,11 @@ def test_errors_give_line_and_column(convolution, old, new, message):
         read_mlir(convolution.replace(old, new))
 
 
+def test_text_that_is_cut_inside_a_constant_says_so(convolution):
+    with pytest.raises(InputError, match=r"line 5, column \d+: the file ends too soon"):
+        read_mlir(convolution.partition("FD")[0])
+
+
 def test_all_unknown_operators_are_named_at_once(convolution):
     text = convolution.replace("tosa.clamp", "tfl.relu").replace("tosa.rescale", "tosa.scale")
     with pytest.raises(InputError, match=r"(?s)tosa\.scale is not.*tfl\.relu is not"):
@@ -225,9 +231,13 @@ def test_all_unknown_operators_are_named_at_once(convolution):
     [
         ("module {" * 3000 + "}" * 3000, "nested more than 64 deep"),
         ("%0 = tosa.abs %0\n" * 50_001, "50,001 operators"),
-        ("module attributes {a = [" + "1," * 20_000 + "1]} {}", "the limit is 10,000 tokens"),
+        (
+            "module attributes {a = [" + "1," * 20_000 + "1]} {}",
+            "the limit is 10,000 words and signs",
+        ),
+        ("!t = tensor<" + "9x" * 5000 + "i8>", "line 1, column 6: a tensor has 5,000 axes"),
     ],
-    ids=["nesting", "operators", "tokens"],
+    ids=["nesting", "operators", "tokens", "axes"],
 )
 def test_limits(monkeypatch, text, message):
     monkeypatch.setattr(syntax, "MAX_TOKENS", 10_000)
