@@ -43,10 +43,10 @@ lint: view icarus verilator ## Check style, types and the Verilog
 	$(BIN)/pytest --quiet tests/rtl/test_lint.py
 
 regress: setup ## Run the cocotb suites (MODEL, DIM, SIM, WAVES=1, COCOTB_*)
-	$(SYSTOLAB) regress --out build/regress $(DIM_OPTION)
+	$(SYSTOLAB) regress $(if $(MODEL),"$(MODEL)") --on $(SIM) --out "$(OUT)" $(DIM_OPTION)
 
 mutate: setup ## Plant faults in the RTL, and count those that the suites catch
-	$(SYSTOLAB) mutate
+	$(SYSTOLAB) mutate --out "$(OUT)"
 
 bench: setup ## Measure cycles and speed beside Vela and SCALE-Sim (PARTS, CORPUS)
 	$(BIN)/python -m benchmarks $(PARTS) $(if $(CORPUS),--corpus "$(CORPUS)")

@@ -1,6 +1,7 @@
 """Convolutions, pools and matmul. A window operator is a sum over its kernel's taps."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
@@ -25,20 +26,27 @@ def dot(a: Array, b: Array) -> Array:
 def taps(
     source: Shape, result: Shape, kernel: Shape, stride: Shape, pad: Shape, dilation: Shape = (1, 1)
 ) -> Iterator[tuple[Shape, Box, Box]]:
-    """Each tap, with the elements that it reads and the results that they go to.
+    """Each tap that meets the input, with the elements that it reads and the results they go to."""
+    axes = zip(source[1:], result[1:], kernel, stride, pad[::2], dilation, strict=False)
+    for parts in product(*(_taps_along(*axis) for axis in axes)):
+        tap, reads, writes = zip(*parts, strict=True)
+        yield tap, (slice(None), *reads), (slice(None), *writes)
 
-    Along an axis, result i reads element i × stride - pad + tap × dilation, if there is one.
-    """
-    for tap in np.ndindex(*kernel):
-        reads, writes = [slice(None)], [slice(None)]
-        for axis, step in enumerate(stride):
-            origin = tap[axis] * dilation[axis] - pad[2 * axis]
-            first = max(0, -(origin // step))
-            last = min(result[axis + 1] - 1, (source[axis + 1] - 1 - origin) // step)
-            reads.append(slice(origin + first * step, origin + last * step + 1, step))
-            writes.append(slice(first, last + 1))
-        if all(span.start < span.stop for span in writes[1:]):
-            yield tap, tuple(reads), tuple(writes)
+
+def _taps_along(
+    elements: int, results: int, kernel: int, stride: int, pad: int, dilation: int
+) -> Iterator[tuple[int, slice, slice]]:
+    """Result i reads element i × stride - pad + tap × dilation, if there is one."""
+    least, greatest = (pad - (results - 1) * stride) // dilation, (pad + elements) // dilation
+    for tap in range(max(least, 0), min(greatest + 1, kernel)):
+        origin = tap * dilation - pad
+        first, last = (
+            max(0, -(origin // stride)),
+            min(results - 1, (elements - 1 - origin) // stride),
+        )
+        if first <= last:
+            reads = slice(origin + first * stride, origin + last * stride + 1, stride)
+            yield tap, reads, slice(first, last + 1)
 
 
 def convolution(

@@ -129,6 +129,29 @@ COMMANDS: dict[str, tuple[str, tuple[Argument, ...]]] = {
         "draw a saved result again, or two side by side",
         (_path("folders", "DIR", "the --out of an earlier command", nargs="+"), ENERGY, OUT),
     ),
+    "regress": (
+        "run the cocotb regression suites",
+        (
+            _value("model", "MODEL", "also run this model", nargs="?"),
+            *(*TARGET, RTL, CHECK),
+            _repeated("--tests", "DIR", "also run your own cocotb modules", type=Path),
+            _value("--filter", "REGEX", "only tests whose SUITE.TEST has a match"),
+            _value("--seed", "N", "replays a run; drawn by default", type=_count),
+            _value("--effort", "N", "N times as many random cases", type=_count, default=1),
+            _choice("--on", _SIMULATORS, "verilator also gives line coverage", default="icarus"),
+            _flag("--waves", "save each simulation's waveform beside its log"),
+            *(JOBS, OUT),
+        ),
+    ),
+    "mutate": (
+        "plant faults in the RTL, and count those that the suites catch",
+        (
+            _value("--count", "N", "mutants that compile", type=_count, default=150),
+            _value("--seed", "N", "draws the mutants", type=_count, default=0),
+            _value("--only", "REGEX", "only mutants whose FILE:LINE has a match"),
+            *(RTL, JOBS, OUT),
+        ),
+    ),
     "synth": (
         "measure area with Yosys",
         (

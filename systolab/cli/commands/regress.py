@@ -1,0 +1,105 @@
+"""`systolab regress`."""
+
+import os
+import re
+import shlex
+from argparse import Namespace
+from collections import Counter
+from pathlib import Path
+
+from systolab.cli import console
+from systolab.compiler.errors import InputError, ToolError
+from systolab.compiler.target_file import resolve_target
+from systolab.reports.wording import count
+from systolab.testbench.regression.execution import JobResult, TestResult
+from systolab.testbench.regression.outcome import (
+    COVERAGE,
+    RESULTS,
+    Outcome,
+    job_name,
+    log_path,
+    target_options,
+)
+from systolab.testbench.regression.run import Regression, regress
+from systolab.testbench.suites.catalogue import Job
+
+
+def main(options: Namespace) -> int:
+    regression = _regression(options)
+    finished = 0
+
+    def report(result: JobResult, jobs: int) -> None:
+        nonlocal finished
+        finished += 1
+        if result.tests:
+            verdict, style = ("FAIL", "red") if result.failures else ("pass", "")
+            seconds = sum(test.seconds for test in result.tests)
+            about = f"{count(len(result.tests), 'test')}, {seconds:.1f} s"
+            console.say(f"[{finished}/{jobs}] {verdict} {job_name(result.job)} ({about})", style)
+
+    outcome = regress(regression, report)
+    for result in outcome.jobs:
+        for test in result.failures:
+            console.say()
+            console.say(f"FAIL {test.name}: {test.message}", "red", lines=True)
+            log = log_path(result.job, regression.out)
+            console.facts([("  Log", log)] * log.exists())
+            console.facts([("  Replay", _replay(regression, outcome, result.job, test))])
+    _summarise(outcome, regression.out)
+    if any(test.status == "crash" for test in outcome.tests):
+        raise ToolError("the simulator crashed")
+    return 0 if outcome.passed else 1
+
+
+def _regression(options: Namespace) -> Regression:
+    """cocotb's own variables stand in for the options that are not given."""
+    seed = os.environ.get("COCOTB_RANDOM_SEED") or None if options.seed is None else options.seed
+    if not (seed is None or str(seed).isdecimal()):
+        raise InputError(f"COCOTB_RANDOM_SEED must be a whole number, not {seed!r}")
+    chosen = options.target or options.dim or options.set
+    return Regression(
+        out=options.out or Path("build/regress"),
+        target=resolve_target(options.target, options.dim, options.set).target if chosen else None,
+        model=options.model,
+        rtl=options.rtl,
+        tests=tuple(options.tests),
+        filter=options.filter or os.environ.get("COCOTB_TEST_FILTER"),
+        seed=None if seed is None else int(seed),
+        effort=options.effort,
+        simulator=options.on,
+        check_cycles=options.check == "all",
+        waves=options.waves or os.environ.get("WAVES") == "1",
+        processes=options.jobs,
+    )
+
+
+def _replay(regression: Regression, outcome: Outcome, job: Job, test: TestResult) -> str:
+    name = re.escape(test.name)
+    words = ["systolab", "regress", *[str(regression.model)] * (job.suite == "model")]
+    words += "--seed", str(outcome.seed), "--filter", f"^{name}" + "$" * ("." in test.name)
+    given = {
+        "--tests": job.folder,
+        "--rtl": regression.rtl,
+        "--effort": regression.effort > 1 and regression.effort,
+        "--on": regression.simulator != "icarus" and regression.simulator,
+        "--check": not regression.check_cycles and "values",
+    }
+    words += (word for option, value in given.items() if value for word in (option, str(value)))
+    return shlex.join([*words, *target_options(job.target)])
+
+
+def _summarise(outcome: Outcome, out: Path) -> None:
+    console.say()
+    coverages = (("Functional", outcome.functional), ("Lines", outcome.lines))
+    console.facts([("Seed", outcome.seed), ("Results", out / RESULTS)])
+    console.facts(
+        (kind, f"{found}; holes in {out / COVERAGE}") for kind, found in coverages if found
+    )
+    statuses = Counter(test.status for test in outcome.tests)
+    tests = count(len(outcome.tests) - statuses["skip"], "test")
+    skipped = f", and {statuses['skip']} skipped" * bool(statuses["skip"])
+    if outcome.passed:
+        programs = f"; {count(outcome.programs, 'program')} exact" * bool(outcome.programs)
+        console.say(f"PASS: {tests}{skipped}{programs}", "bold green")
+    else:
+        console.say(f"FAIL: {statuses['fail'] + statuses['crash']} of {tests}{skipped}", "bold red")

@@ -1,0 +1,1 @@
+"""Runs the suites: as a regression, or on mutants of the RTL."""

@@ -1,0 +1,146 @@
+"""`mutate`: plants one fault at a time, and runs the suites until one of them catches it."""
+
+import os
+import re
+import tomllib
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from threading import Lock
+
+from systolab.compiler.errors import CheckError, InputError
+from systolab.sim.result_folder import remove_file, table_mark, write_table
+from systolab.testbench.builds import Sources, rtl_sources
+from systolab.testbench.regression.execution import Executor, TestResult, build_job
+from systolab.testbench.regression.mutants import Mutant, draw
+from systolab.testbench.suites.catalogue import PREFIX, Job, built_in_jobs
+from systolab.testbench.suites.setting import Setting
+
+TABLE = "mutants.csv"
+COLUMNS = ("place", "status", "by", "before", "after")
+EQUIVALENTS = Path(__file__).with_name("equivalent.toml")
+JOB_SECONDS = 900  # a mutant that stops simulated time is caught by this
+SUITE_SEED = 0
+
+_ORDER = ("streams", "faults", "axi", "networks")
+BENCHED_IN = {  # modules whose bench is that of a unit around them
+    **dict.fromkeys(("folds", "streamer", "lines", "widen"), "compute"),
+    **dict.fromkeys(("outputs", "lane"), "post"),
+    "span": "buffer",
+    "ram": "banks",
+    "issue": "dispatch",
+    "beats": "load",
+}
+
+
+@dataclass(frozen=True)
+class Fate:
+    mutant: Mutant
+    caught_by: str | None = None  # a test
+    equivalent: str | None = None  # why no test can catch it
+
+    @property
+    def status(self) -> str:
+        return "caught" if self.caught_by else "equivalent" if self.equivalent else "survived"
+
+
+@dataclass(frozen=True)
+class Mutation:
+    out: Path
+    count: int = 150
+    seed: int = 0
+    only: str | None = None  # a regular expression, searched for in FILE:LINE
+    rtl: Path | None = None
+    processes: int | None = None
+
+
+def mutate(mutation: Mutation, report: Callable[[Fate], object] = lambda _: None) -> list[Fate]:
+    """Writes mutants.csv. Raises CheckError if a suite that caught one fails without it too."""
+    if mutation.count < 1 or mutation.processes == 0:
+        raise InputError("--count and --jobs must be at least 1")
+    remove_file(mutation.out / TABLE, table_mark(COLUMNS))
+    judge = _Judge(rtl_sources(mutation.rtl))
+    try:
+        mutants = [
+            m for m in draw(judge.sources, mutation.seed) if re.search(mutation.only or "", m.place)
+        ]
+    except re.error as error:
+        raise InputError(f"{mutation.only!r} is no regular expression: {error}") from None
+    if not mutants:
+        raise InputError(f"no mutant's FILE:LINE matches {mutation.only!r}")
+    fates: list[Fate] = []
+    waiting = iter(mutants)
+    with ThreadPoolExecutor(mutation.processes or os.cpu_count()) as pool:
+        try:
+            while batch := list(islice(waiting, mutation.count - len(fates))):
+                for fate in filter(None, pool.map(judge.fate, batch)):
+                    fates.append(fate)
+                    report(fate)
+        finally:
+            judge.executor.cancel()
+            pool.shutdown(cancel_futures=True)
+    rows = [
+        (f.mutant.place, f.status, f.caught_by or f.equivalent, f.mutant.before, f.mutant.after)
+        for f in fates
+    ]
+    write_table(mutation.out / TABLE, COLUMNS, rows)
+    return fates
+
+
+def equivalents() -> dict[tuple[str, str], str]:
+    """Why a mutant changes nothing that can be seen, by its file's name and its mutated line."""
+    files = tomllib.loads(EQUIVALENTS.read_text())
+    return {(file, line): why for file, lines in files.items() for line, why in lines.items()}
+
+
+class _Judge:
+    def __init__(self, sources: Sources) -> None:
+        self.sources = sources
+        self.executor = Executor()
+        self._jobs = list(built_in_jobs())
+        self._equivalents = equivalents()
+        self._sound: set[str] = set()  # tests that have passed on the RTL as it is
+        self._lock = Lock()
+
+    def fate(self, mutant: Mutant) -> Fate | None:
+        """None for one that does not compile. One known to be equivalent is not run."""
+        if why := self._equivalents.get((Path(mutant.file).name, mutant.after)):
+            return Fate(mutant, equivalent=why)
+        for job in _likeliest_first(self._jobs, mutant):
+            try:
+                failure = self._first_failure(job, mutant.planted(self.sources))
+            except InputError:
+                self._require_sound(job)
+                return None
+            if failure:
+                own = failure.name.removeprefix(f"{job.suite}.")
+                tests = job.tests or ()
+                self._require_sound(replace(job, tests=(own,)) if own in tests else job)
+                return Fate(mutant, f"{failure.name} on {job.target.rows}x{job.target.cols}")
+        return Fate(mutant)
+
+    def _require_sound(self, job: Job) -> None:
+        with self._lock:
+            if repr(job) not in self._sound and (failure := self._first_failure(job, self.sources)):
+                raise CheckError(f"{failure.name} fails with no fault planted: {failure.message}")
+            self._sound.add(repr(job))
+
+    def _first_failure(self, job: Job, sources: Sources) -> TestResult | None:
+        product = build_job(job, sources)
+        try:
+            setting, first_only = Setting(job.target, SUITE_SEED), {"COCOTB_MAX_FAILURES": "1"}
+            result = self.executor.on_icarus(job, product, setting, JOB_SECONDS, first_only)
+        finally:
+            if sources is not self.sources:  # mutants would crowd real builds out of the cache
+                product.unlink(missing_ok=True)
+                product.with_suffix(".lock").unlink(missing_ok=True)
+        return next(iter(result.failures), None)
+
+
+def _likeliest_first(jobs: Sequence[Job], mutant: Mutant) -> list[Job]:
+    """The unit's own bench, and then the suites of the whole block."""
+    module = Path(mutant.file).stem.removeprefix(PREFIX)
+    own = [job for job in jobs if job.tests == (BENCHED_IN.get(module, module),)]
+    return own + [job for suite in _ORDER for job in jobs if job.suite == suite]

@@ -1,0 +1,119 @@
+"""`regress`: chooses the jobs, runs them in parallel, and gathers the outcome."""
+
+import os
+import re
+import secrets
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from systolab.compiler.errors import InputError
+from systolab.compiler.importers.load import load_model
+from systolab.compiler.target import Target
+from systolab.rtl.interface import check_interface
+from systolab.rtl.sources import RTL_FOLDER
+from systolab.testbench.builds import BENCH, icarus_bench, rtl_sources, verilator_bench
+from systolab.testbench.regression.execution import Executor, JobResult, build_job
+from systolab.testbench.regression.outcome import Outcome, clear_outcome, save_job, save_outcome
+from systolab.testbench.suites import catalogue
+from systolab.testbench.suites.catalogue import Job
+from systolab.testbench.suites.networks import binaries_of
+from systolab.testbench.suites.setting import Setting
+
+JOB_SECONDS = 900  # for each unit of effort, on arrays of up to 256 cells
+
+
+@dataclass(frozen=True)
+class Regression:
+    out: Path
+    target: Target | None = None  # without one, the suites' own spread
+    model: str | None = None  # run this too
+    rtl: Path | None = None
+    tests: tuple[Path, ...] = ()  # the user's own cocotb modules
+    filter: str | None = None  # a regular expression, searched for in SUITE.TEST
+    seed: int | None = None
+    effort: int = 1
+    simulator: str = "icarus"  # "verilator" takes the scenarios, and measures line coverage
+    check_cycles: bool = True
+    waves: bool = False
+    processes: int | None = None
+
+
+def regress(
+    regression: Regression, report: Callable[[JobResult, int], object] = lambda *_: None
+) -> Outcome:
+    """Writes results.xml, coverage.txt and logs. `report` gets each job and the number of jobs."""
+    if regression.effort < 1 or regression.processes == 0:
+        raise InputError("--effort and --jobs must be at least 1")
+    clear_outcome(regression.out)
+    if regression.seed is None:
+        regression = replace(regression, seed=secrets.randbelow(10**9))
+    jobs = list(_chosen(regression))
+    for target in {job.target for job in jobs[:1]}:
+        check_interface(target, regression.rtl or RTL_FOLDER)
+    runner, results = _Runner(regression), {}
+    with ThreadPoolExecutor(regression.processes or os.cpu_count()) as pool:
+        try:
+            places = {pool.submit(runner.run, job): place for place, job in enumerate(jobs)}
+            for future in as_completed(places):
+                result = results[places[future]] = save_job(future.result(), regression.out)
+                report(result, len(jobs))
+        finally:
+            runner.executor.cancel()
+            pool.shutdown(cancel_futures=True)
+    if not any(test.status != "skip" for result in results.values() for test in result.tests):
+        raise InputError(f"no test ran: the filter {regression.filter!r} matches none")
+    assert regression.seed is not None
+    outcome = Outcome(tuple(results[place] for place in sorted(results)), regression.seed)
+    save_outcome(outcome, regression.out)
+    return outcome
+
+
+def _chosen(regression: Regression) -> Iterator[Job]:
+    try:
+        wanted = re.compile(regression.filter or "")
+    except re.error as error:
+        raise InputError(
+            f"the filter {regression.filter!r} is no regular expression: {error}"
+        ) from None
+    one = regression.target or Target()
+    for path in regression.tests:
+        yield from catalogue.user_jobs(path, [one])
+    model = [catalogue.model_job(one)] if regression.model else []
+    for job in (*model, *catalogue.built_in_jobs(regression.target)):
+        if tests := tuple(name for name in job.tests or () if wanted.search(f"{job.suite}.{name}")):
+            yield replace(job, tests=tests)
+
+
+class _Runner:
+    def __init__(self, regression: Regression) -> None:
+        self.regression = regression
+        self.executor = Executor()
+        self._sources = rtl_sources(regression.rtl)
+
+    def run(self, job: Job) -> JobResult:
+        own = self.regression
+        setting = Setting(job.target, own.seed, own.effort, own.check_cycles)
+        timeout: float | None = JOB_SECONDS * own.effort * max(job.target.multipliers // 256, 1)
+        memory_bytes = 0
+        if job.suite == "model" and own.model and job.tests:
+            memory_bytes, timeout = _memory_bytes(own.model, job.target), None
+            found = Path(own.model).exists()
+            setting = replace(setting, model=str(Path(own.model).resolve()) if found else own.model)
+        if own.simulator == "verilator" and job.top == BENCH and job.tests:
+            product = verilator_bench(job.target, own.rtl, coverage=True)
+            return self.executor.on_verilator(job, product, setting)
+        if memory_bytes and not own.waves:
+            product = icarus_bench(job.target, own.rtl, memory_bytes)
+        else:
+            product = build_job(job, self._sources, own.waves)
+        variables = {} if job.tests else {"COCOTB_TEST_FILTER": own.filter or ""}
+        return self.executor.on_icarus(job, product, setting, timeout, variables)
+
+
+def _memory_bytes(source: str, target: Target) -> int:
+    model = load_model(source)
+    if model.estimate_only:
+        raise InputError(f"{source}: {model.estimate_only}")
+    return max((binary.memory_bytes for binary in binaries_of(model.graph, target)), default=0)

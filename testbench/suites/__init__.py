@@ -1,0 +1,1 @@
+"""The cocotb suites. `catalogue.py` says which module runs on which top level."""

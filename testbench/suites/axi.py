@@ -1,0 +1,135 @@
+"""The whole block against cocotbext-axi, with random stalls on every channel of both interfaces.
+
+Values must be exact, and so must every byte that no store names. Cycles are not checked: the cycle
+model describes our own memory's timing.
+"""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from random import Random
+from typing import Any
+
+import cocotb
+import numpy as np
+from cocotb.clock import Clock
+from cocotb.triggers import ClockCycles, First, RisingEdge, Timer
+from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiRam, AxiSlave
+
+from systolab.compiler.systolic.binary import Binary
+from systolab.compiler.systolic.encoding import encode
+from systolab.compiler.systolic.isa import Load, Store
+from systolab.compiler.systolic.registers import Fault
+from systolab.sim.cycles import count_cycles
+from systolab.sim.functional import footprints
+from systolab.sim.functional.machine import Machine
+from systolab.testbench.device import Device
+from systolab.testbench.memory import memory_image
+from systolab.testbench.monitor import AxiMonitor
+from systolab.testbench.streams import random_stream
+from systolab.testbench.suites.setting import current
+
+PERIOD_NS = 2
+SLACK = 60  # how many times the model's cycles a stalled run may take
+REGISTER_CYCLES = 20_000  # for all the register accesses of one run
+
+
+class Block:
+    """The top module with its clock, a host, and monitors on both interfaces."""
+
+    def __init__(self, dut: Any, memory: type, **options: Any) -> None:
+        self.dut, self.setting, self.random = dut, current(), Random(cocotb.RANDOM_SEED)
+        self.base = self.random.randrange(1 << 19) << 12
+        dut.rst_i.value = 1
+        Clock(dut.clk_i, PERIOD_NS, "ns").start(start_high=False)
+        clocking = dut.clk_i, dut.rst_i
+        self.memory = memory(AxiBus.from_prefix(dut, "m_axi"), *clocking, **options)
+        host = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), *clocking)
+        self.device = Device(host)
+        self.monitors = [AxiMonitor(dut, prefix, *clocking) for prefix in ("m_axi", "s_axil")]
+        for side in (self.memory, host):
+            for half, names in ((side.write_if, ("aw", "w", "b")), (side.read_if, ("ar", "r"))):
+                half.log.setLevel(logging.ERROR)
+                for name in names:
+                    getattr(half, f"{name}_channel").set_pause_generator(self._pauses())
+
+    async def reset(self) -> None:
+        await ClockCycles(self.dut.clk_i, 3)
+        self.dut.rst_i.value = 0
+        await RisingEdge(self.dut.clk_i)
+
+    async def run(self, binary: Binary) -> tuple[Fault, int | None]:
+        """Gives the fault. At the interrupt, no burst may be left in flight."""
+        cycles = SLACK * count_cycles(binary.instructions, self.setting.target).cycles
+        running = cocotb.start_soon(self._run(binary))
+        await First(running, Timer((cycles + REGISTER_CYCLES) * PERIOD_NS, "ns"))
+        assert running.done(), "the run hangs"
+        return running.result()
+
+    async def _run(self, binary: Binary) -> tuple[Fault, int | None]:
+        await self.device.check_target(self.setting.target)
+        await self.device.start(binary, self.base)
+        while not self.dut.irq_o.value:
+            await RisingEdge(self.dut.irq_o)
+        assert self.monitors[0].idle, "the interrupt came with a burst in flight"
+        assert self.dut.m_axi_arid.value == self.dut.m_axi_awid.value == 0
+        return await self.device.fault()
+
+    def _pauses(self) -> Iterator[bool]:
+        """Spells of no stalls, of scattered ones, and of a dead stop."""
+        while True:
+            share = self.random.choice([0, 0, 0.3, 0.6, 1])
+            for _ in range(self.random.randint(1, 40)):
+                yield self.random.random() < share
+
+
+@cocotb.test()
+async def stalls(dut: Any) -> None:
+    block = Block(dut, AxiRam, size=1 << 32)
+    await block.reset()
+    target = block.setting.target
+    for kinds in (("load", "store"), ("conv", "depthwise", "pool", "store")) * block.setting.effort:
+        binary, inputs = random_stream(target, block.random.getrandbits(32), 25, kinds)
+        want = memory_image(binary, inputs)
+        block.memory.write(block.base, want.tobytes())
+        assert await block.run(binary) == (Fault.NONE, None)
+        stores = (i for i in binary.instructions if isinstance(i, Store))
+        for store, data in zip(stores, Machine(binary, target, inputs).run().stores, strict=True):
+            footprints.external(store).write(want, data)
+        got = np.frombuffer(block.memory.read(block.base, want.size), np.uint8)
+        np.testing.assert_array_equal(got, want)
+    assert all(all(monitor.transfers.values()) for monitor in block.monitors)
+    assert any(block.monitors[0].stalls.values())
+
+
+class _Image:
+    """Memory that makes the slave answer SLVERR outside it."""
+
+    def __init__(self) -> None:
+        self.base, self.data = 0, bytearray()
+
+    async def read(self, address: int, length: int) -> bytes:
+        return bytes(self.data[self._span(address, length)])
+
+    async def write(self, address: int, data: bytes) -> None:
+        self.data[self._span(address, len(data))] = data
+
+    def _span(self, address: int, length: int) -> slice:
+        if not self.base <= address <= self.base + len(self.data) - length:
+            raise IndexError(address)
+        return slice(address - self.base, address - self.base + length)
+
+
+@cocotb.test()
+async def errors_under_stalls(dut: Any) -> None:
+    """After an error response, every burst that began still runs to its end by the rules."""
+    block = Block(dut, AxiSlave, target=(image := _Image()))
+    await block.reset()
+    banks = {"read_banks": 0xFFFF, "write_banks": 0xFFFF}
+    for kind in (Load, Store) * block.setting.effort:
+        binary, inputs = random_stream(block.setting.target, block.random.getrandbits(32), 4)
+        index, loads = len(binary.instructions), sum(type(i) is Load for i in binary.instructions)
+        faulty = kind(external=1 << 30, length=200, lines=12, wait_load=loads + 1, **banks)
+        binary = replace(binary, code=binary.code + encode([Load(length=200, **banks), faulty]))
+        image.base, image.data = block.base, bytearray(memory_image(binary, inputs))
+        assert await block.run(binary) == (Fault.BUS, index + 1)

@@ -1,0 +1,97 @@
+"""Which tests there are, on which top level each runs, and on which targets."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+
+from systolab.compiler.errors import InputError, ToolError
+from systolab.compiler.target import Target
+from systolab.rtl.sources import TOP
+from systolab.testbench.builds import BENCH
+from systolab.testbench.suites.units import UNITS
+
+PREFIX = "systolab_"
+_ALL = ("int16", "int4", "doubleround")
+_TINY = {"scratchpad_kib": 3, "weight_kib": 2, "accumulator_kib": 3, "parameter_kib": 1}
+
+# Between them these take every generate branch of the RTL, and have the least and greatest buffers.
+TARGETS = (
+    Target(6, 5, **_TINY, bus_bytes=8, mem_latency=5, cell_latency=2, extensions=_ALL),
+    Target(2, 2, 1, 1, 1, 1, bus_bytes=4, mem_latency=1, extensions=()),
+    Target(9, 3, 12, 3, 2, 2, bus_bytes=128, mem_latency=11),
+    Target(3, 8, 8000, 5000, 2000, 3000, bus_bytes=64, mem_latency=40, extensions=("int4",)),
+    Target(16, 16),
+)
+_TARGETS_OF = {"units": 2, "axi": 2, "faults": 4, "networks": 4}  # of TARGETS, from the first
+
+
+@dataclass(frozen=True)
+class Job:
+    """One start of a simulator. A test is known as SUITE.TEST."""
+
+    suite: str
+    module: str
+    top: str
+    target: Target
+    tests: tuple[str, ...] | None = None  # None for a user's module, which is not imported here
+    parameters: Mapping[str, int] = field(default_factory=dict)  # beyond the target's
+    folder: Path | None = None  # where a user's module lies
+
+
+def built_in_jobs(target: Target | None = None) -> Iterator[Job]:
+    """On one target, or else on the suites' own. The model's test is not among them."""
+    for place, each in enumerate([target] if target else TARGETS):
+        for job in (*(unit_job(name, each) for name in UNITS), *block_jobs(each)):
+            if place < _TARGETS_OF.get(job.suite, len(TARGETS)):
+                yield job
+
+
+def unit_job(name: str, target: Target) -> Job:
+    bench = UNITS[name]
+    return Job("units", bench.module, PREFIX + name, target, (name,), bench.parameters(target))
+
+
+def block_jobs(target: Target) -> Iterator[Job]:
+    for suite, top in (("streams", BENCH), ("faults", BENCH), ("axi", TOP), ("networks", BENCH)):
+        module = f"{__package__}.{suite}"
+        yield Job(suite, module, top, target, _tests_in(module))
+
+
+def model_job(target: Target) -> Job:
+    return Job("model", f"{__package__}.model", BENCH, target, ("run",))
+
+
+def user_jobs(path: Path, targets: Sequence[Target]) -> Iterator[Job]:
+    """A folder's modules that have cocotb tests, or one such file.
+
+    A module runs on the bench, unless it has a line like TOPLEVEL = "systolab_cell".
+    """
+    if not path.exists():
+        raise InputError(f"--tests {path}: there is no such folder")
+    texts = {
+        file: file.read_text(errors="replace")
+        for file in (sorted(path.glob("*.py")) if path.is_dir() else [path])
+    }
+    marks = r"cocotb\.(test|parametrize)|@(test|scenario)\b"
+    files = [f for f, text in texts.items() if f.match("test*.py") or re.search(marks, text)]
+    if not files:
+        raise InputError(f"--tests {path}: it has no Python module with a cocotb test")
+    for file in files:
+        named = re.search(r"""^TOPLEVEL *= *["'](\w+)["']""", texts[file], re.MULTILINE)
+        top = named[1] if named else BENCH
+        bench = UNITS.get(top.removeprefix(PREFIX))
+        for target in targets:
+            parameters = bench.parameters(target) if bench else {}
+            yield Job(file.stem, file.stem, top, target, None, parameters, file.parent.resolve())
+
+
+def _tests_in(module: str) -> tuple[str, ...]:
+    try:
+        members = vars(import_module(module))
+    except ModuleNotFoundError as error:
+        raise ToolError(
+            f'the suites need {error.name}; run `pip install ".[regress]"` in the checkout'
+        ) from None
+    return tuple(name for name, value in members.items() if hasattr(value, "generate_tests"))

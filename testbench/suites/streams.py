@@ -1,0 +1,20 @@
+"""Raw instruction streams, which reach what no compiler would write."""
+
+from systolab.testbench.streams import random_stream
+from systolab.testbench.suites.scene import Scene, scenario
+
+
+@scenario
+async def mixed(scene: Scene) -> None:
+    """All instructions together, one program after another with no reset."""
+    for _ in range(3 * scene.setting.effort):
+        await scene.check_stream(40)
+
+
+@scenario
+async def each_kind(scene: Scene) -> None:
+    """Instructions of one kind back to back, which fills that unit's queue and pipeline."""
+    for kind in ("load", "store", "conv", "depthwise", "pool") * scene.setting.effort:
+        seed = scene.random.getrandbits(32)
+        binary, inputs = random_stream(scene.target, seed, 20, [kind])
+        await scene.check(binary, inputs, f"random_stream(target, {seed}, 20, [{kind!r}])")

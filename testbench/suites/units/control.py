@@ -1,0 +1,285 @@
+"""Benches for what steers a run: decode, dispatch, control, the counters and the registers."""
+
+from collections import deque
+from dataclasses import replace
+from functools import reduce
+from operator import or_
+from random import Random
+
+from systolab.compiler.systolic import registers as spec
+from systolab.compiler.systolic.encoding import layout
+from systolab.compiler.systolic.isa import (
+    INSTRUCTIONS,
+    Conv,
+    Depthwise,
+    Instruction,
+    Load,
+    Mix,
+    Pool,
+    Post,
+    Store,
+    Table,
+    Unit,
+    Window,
+)
+from systolab.compiler.systolic.registers import NO_INDEX, Fault, Register
+from systolab.compiler.target import LINE_PIXELS, Target
+from systolab.sim.functional.order import WAIT_FIELDS
+from systolab.testbench.suites.units.pins import RAISED, Pins, chance, job, pack, unit
+
+_COUNTS = "length lines planes height width channels taps_y taps_x run"
+
+
+def _legal(i: Instruction, target: Target) -> bool:
+    """The rules that the hardware itself checks."""
+    value = {field.name: getattr(i, field.name) for field in layout(type(i))}
+    roundings = (0, 1, 2) if "doubleround" in target.extensions else (0, 2)
+    rules = [value.get(name, 1) > 0 for name in _COUNTS.split()]
+    for prefix in ("", "a_", "b_"):
+        rules += value.get(f"{prefix}shift", 0) <= 62, value.get(f"{prefix}left", 0) <= 23
+        rules += [value.get(f"{prefix}rounding", 0) in roundings]
+    rules += value.get("space", 0) < 3, value.get("element", 0) % 2 < target.act_bytes
+    if isinstance(i, Window) and not isinstance(i, Pool):
+        rules += [i.element < 2]
+    if isinstance(i, Conv) and i.packed:
+        rules += "int4" in target.extensions, i.weight_zp == 0
+    if isinstance(i, Depthwise):
+        rules += i.taps_y <= target.depthwise_lines, i.taps_x <= target.depthwise_taps
+        rules += [i.taps_y == 1 or i.width + i.taps_x - 1 <= LINE_PIXELS]
+    if isinstance(i, Post) and i.element:
+        rules += not i.add, not i.lookup
+    return all(rules)
+
+
+@unit()
+async def decode(pins: Pins, target: Target, random: Random) -> None:
+    """Every field at and beside each limit, in several surroundings; and every unknown opcode."""
+    taps = {"taps_y": target.depthwise_lines, "taps_x": target.depthwise_taps}
+    plain = [kind() for kind in INSTRUCTIONS.values()]
+    for base in (*plain, Conv(packed=1), Depthwise(**taps), Post(add=1), Post(lookup=1)):
+        for field in layout(type(base)):
+            top = 1 << field.bits - (field.least < 0)
+            edges = [*range(7), 23, 24, *range(61, 67), top // 2, top - 1, random.randrange(top)]
+            for value in {edge % top for edge in edges if field.name[:4] != "wait"}:
+                instruction = replace(base, **{field.name: value})
+                await pins.drive(job=job(instruction))
+                got = pins["unit"], pins["legal"]
+                assert got == (1 << base.unit, _legal(instruction, target)), instruction
+    for opcode in set(range(16)) - {kind.opcode for kind in INSTRUCTIONS.values()}:
+        await pins.drive(job=job(Load()) & ~15 | opcode)
+        pins.expect(unit=0, legal=0)
+
+
+def _program(random: Random, length: int) -> list[Instruction]:
+    """Instructions that wait only for earlier ones, and often name the same ports."""
+    program: list[Instruction] = []
+    for _ in range(length):
+        instruction = random.choice([Load, Pool, Mix, Table, Store, Store, Pool, Load])()
+        for other, name in zip(Unit, WAIT_FIELDS, strict=True):
+            earlier = sum(i.unit is other for i in program)
+            setattr(instruction, name, random.randint(0, earlier) * chance(random, 0.2))
+        port = random.choice(["read_banks", "write_banks", "acc_banks", *["acc_banks"] * 2])
+        setattr(instruction, port, random.choice([0, 1, 1, 0x80]))
+        program.append(instruction)
+    return program
+
+
+def _ports(instruction: Instruction) -> int:
+    return instruction.read_banks | instruction.write_banks << 16 | instruction.acc_banks << 32
+
+
+@unit()
+async def dispatch(pins: Pins, _: Target, random: Random) -> None:
+    """Each head starts in the first cycle that it may, and a wait that can't end is reported."""
+    for round in range(8 * pins.effort):
+        program = _program(random, 40)
+        if stuck := random.randrange(1, 40) * (round % 2):
+            setattr(program[stuck], random.choice(WAIT_FIELDS), 1 << random.randint(6, 21))
+        queues: list[deque[tuple[int, int]]] = [deque() for _ in Unit]  # (index, when it is head)
+        flights: list[deque[int]] = [deque() for _ in Unit]
+        ended, met, dealt = [0] * 4, [False] * 4, 0
+        await pins.reset("clear", valid=0, all_taken=0, ready=0, end=0)
+        for now in range(2000):
+            if pins["deadlock"] & RAISED or pins["finished"]:
+                break
+            hurry = now // 40 % 2 or not any(flights)
+            ready = [not any(flights) or chance(random, 0.3 + 0.6 * (now % 4 == 0)) for _ in Unit]
+            ends = [bool(flight) and chance(random, 0.5 if hurry else 0.05) for flight in flights]
+            offer = {"job": job(program[dealt], dealt)} if dealt < 40 else {}
+            progress = {"valid": dealt < 40, "all_taken": dealt == 40}
+            await pins.drive(ready=pack(ready, 1), end=pack(ends, 1), **progress, **offer)
+            held = [reduce(or_, (_ports(program[i]) for i in flight), 0) for flight in flights]
+            take = dealt < 40 and len(queues[program[dealt].unit]) < 8
+            pins.expect(take=take, busy=pack(map(bool, flights), 1))
+            starts = [False] * 4
+            for u, queue in zip(Unit, queues, strict=True):
+                if not queue or queue[0][1] > now:
+                    continue
+                head = program[index := queue[0][0]]
+                free = not any(_ports(head) & held[other] for other in Unit if other != u)
+                starts[u] = met[u] and bool(ready[u]) and len(flights[u]) < 4 and free
+                met[u] = not starts[u] and all(
+                    count >= getattr(head, name)
+                    for count, name in zip(ended, WAIT_FIELDS, strict=True)
+                )
+                if starts[u]:
+                    pins.expect(**{f"{u.name.lower()}_job": job(head, index)})
+                    held[u] |= _ports(head)
+                    flights[u].append(queue.popleft()[0])
+            pins.expect(start=pack(starts, 1))
+            for u in (u for u in Unit if ends[u]):
+                flights[u].popleft()
+                ended[u] += 1
+            if take:
+                queues[program[dealt].unit].append((dealt, now + 2))
+                dealt += 1
+            await pins.tick()
+            assert pins["illegal"] < RAISED
+        assert not any(flights) and any(queues) == bool(stuck)
+        pins.expect(**({"deadlock": RAISED | stuck} if stuck else {"finished": 1}))
+
+
+@unit()
+async def control(pins: Pins, _: Target, random: Random) -> None:
+    """The first fault wins, by priority within a cycle, and `done` waits for the bus."""
+    reports = {
+        "bus_error": Fault.BUS,
+        "outside": Fault.ADDRESS,
+        "illegal": Fault.ILLEGAL,
+        "deadlock": Fault.DEADLOCK,
+    }
+    state, fault = "idle", (Fault.NONE, NO_INDEX)
+    await pins.reset("rst")
+    for _cycle in range(1000 * pins.effort):
+        i = {name: random.getrandbits(24) | RAISED * chance(random, 0.12) for name in reports}
+        i |= {name: chance(random, 0.3) for name in ("start", "acknowledge", "bus_idle")}
+        i |= {name: chance(random, 0.1) for name in ("finished", "fetch_error")}
+        await pins.drive(**i, rst=(rst := chance(random, 0.02)))
+        pins.expect(clear=rst or state != "running", busy=state in ("running", "draining"))
+        pins.expect(done=state == "done", fault=fault[0], fault_index=fault[1])
+        await pins.tick()
+        if rst or (i["start"] and state in ("idle", "done")):
+            state, fault = "idle" if rst else "running", (Fault.NONE, NO_INDEX)
+        elif state == "running":
+            faults = [(Fault.BUS, NO_INDEX)] * i["fetch_error"]
+            faults += [
+                (cause, i[name] - RAISED) for name, cause in reports.items() if i[name] & RAISED
+            ]
+            faults += [(Fault.START_WHILE_BUSY, NO_INDEX)] * i["start"]
+            fault = faults[0] if faults else fault
+            state = "done" if i["finished"] else "draining" if faults else state
+        elif state == "draining" and i["bus_idle"]:
+            state = "done"
+        elif state == "done" and i["acknowledge"]:
+            state = "idle"
+
+
+@unit()
+async def counters(pins: Pins, _: Target, random: Random) -> None:
+    """Each cycle counts under its first cause, and each event under its name."""
+    amounts = {
+        "macs": ("macs",),
+        "stored_bytes": ("external_write_activation",),
+        "input_bytes": ("scratchpad_read_input",),
+        "weight_bytes": ("weight_read",),
+        "sums_read": ("accumulator_read",),
+        "sums_written": ("accumulator_write",),
+        "post_values": ("post_values", "accumulator_read"),
+        "parameter_bytes": ("parameter_read",),
+        "residual_bytes": ("scratchpad_read_residual",),
+        "output_bytes": ("scratchpad_write_output",),
+    }
+    for _round in range(2 * pins.effort):
+        totals = dict.fromkeys(spec.COUNTERS, 0)
+        await pins.reset("clear", running=0)
+        for _cycle in range(150):
+            i = {name: random.choice([0, 0, 1, random.randrange(257)]) for name in amounts}
+            i |= {name: chance(random, 0.15) for name in ("streaming", "filling", "pooling")}
+            i |= {name: chance(random, 0.3) for name in ("starved", "fetched")}
+            busy, space = [chance(random, 0.3) for _ in Unit], random.randrange(4)
+            i |= {"macs": random.getrandbits(17), "loaded_bytes": random.randint(1, 128)}
+            running = chance(random, 0.9)
+            await pins.cycle(**i, running=running, busy=pack(busy, 1), loaded=1 << space)
+            causes = [
+                ("streaming", i["streaming"]),
+                ("fill_drain", i["filling"]),
+                ("post", i["pooling"]),
+                ("weight_load", i["weight_bytes"]),
+                ("memory", i["starved"]),
+                ("fill_drain", busy[Unit.COMPUTE]),
+                ("post", busy[Unit.POST]),
+                ("memory", any(busy)),
+            ]
+            events = [("cycles", 1), (next((c for c, holds in causes if holds), "control"), 1)]
+            events += [(total, i[name]) for name, names in amounts.items() for total in names]
+            events += [("external_read_instruction", 64 * i["fetched"])]
+            for kind in ("activation", "weight", "parameter")[space : space + 1]:
+                events += [(f"external_read_{kind}", i["loaded_bytes"])]
+            for name, amount in events:
+                totals[name] += running * amount
+        for index, total in enumerate([*totals.values(), *[0] * (32 - len(totals))]):
+            await pins.drive(index=index)
+            pins.expect(count=total)
+
+
+async def _access(pins: Pins, random: Random, response: str, **channels: dict[str, int]) -> int:
+    """One AXI4-Lite access with random stalls. Gives the data read, or the commands seen."""
+    result, waiting = 0, {name: random.randrange(3) for name in channels}
+    for now in range(100):
+        ready = chance(random, 0.5)
+        offers = {f"s_axil_{name}valid": waiting.get(name, 100) <= now for name in channels}
+        payload = {f"s_axil_{name}{k}": v for name in waiting for k, v in channels[name].items()}
+        await pins.drive(**offers, **payload, **{f"s_axil_{response}ready": ready})
+        answered = pins[f"s_axil_{response}valid"]
+        assert not (answered and waiting), "a response came before its request was taken"
+        if response == "b":
+            result += pins["start"] | pins["acknowledge"] << 1
+        elif answered:
+            result = pins["s_axil_rdata"]
+        for name in [name for name in waiting if offers[f"s_axil_{name}valid"]]:
+            if pins[f"s_axil_{name}ready"]:
+                del waiting[name]
+        await pins.tick()
+        if answered and ready:
+            pins.expect(**{f"s_axil_{response}valid": 0})
+            return result
+    raise AssertionError("an access got no response")
+
+
+@unit()
+async def registers(pins: Pins, target: Target, random: Random) -> None:
+    """The whole map, under byte strobes and stalls, idle and busy."""
+    held = dict.fromkeys((Register.BASE, Register.CODE, Register.COUNT), 0)
+    fixed = {spec.parameter_address(k): v for k, v in spec.parameter_values(target).items()}
+    fixed[Register.IDENTITY] = spec.IDENTITY
+    await pins.reset("rst", **{f"s_axil_{name}valid": 0 for name in ("aw", "w", "ar")})
+    pins.expect(base=0, code=0, count=0)
+    for address in [*range(0, 0x80, 4), 0xFC, 0x100, 0x104, 0x1F8, 0x1FC, 0x200, 0x900] * 2:
+        i = {"busy": chance(random, 0.3), "done": chance(random, 0.5)}
+        i |= {"fault": random.choice([0, *Fault]), "fault_index": random.getrandbits(32)}
+        await pins.drive(**i, counter=(counter := random.getrandbits(48)))
+        written = random.choice([address, Register.CONTROL, *held])
+        data, strobes = random.getrandbits(32), random.choice([15, random.getrandbits(4)])
+        mask = pack((255 * (strobes >> lane & 1) for lane in range(4)), 8)
+        request = {
+            "aw": {"addr": written + random.randrange(4)},
+            "w": {"data": data, "strb": strobes},
+        }
+        commands = await _access(pins, random, "b", **request)
+        assert commands == (data & mask & 3) * (written == Register.CONTROL)
+        if written in held and not i["busy"]:
+            kept = 0xFF_FFFF if written == Register.COUNT else 0xFFFF_F000
+            held[Register(written)] = (held[Register(written)] & ~mask | data & mask) & kept
+        pins.expect(**{register.name.lower(): value for register, value in held.items()})
+        values = {
+            **fixed,
+            **held,
+            Register.FAULT: i["fault"],
+            Register.FAULT_INDEX: i["fault_index"],
+        }
+        values[Register.STATUS] = pack((i["busy"], i["done"], i["fault"] != 0), 1)
+        if address >> 8 == 1:
+            values[address] = counter >> 8 * (address & 4) & 0xFFFF_FFFF
+        got = await _access(pins, random, "r", ar={"addr": address + random.randrange(4)})
+        assert got == values.get(address, 0), f"the register at {address:#x} reads {got:#x}"
+        pins.expect(counter_index=address >> 3)

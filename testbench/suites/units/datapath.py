@@ -1,0 +1,157 @@
+"""Benches for the arithmetic: the cell, the array, and the stages after it."""
+
+from collections import defaultdict, deque
+from random import Random
+
+import numpy as np
+
+from systolab.compiler.systolic.isa import Rounding
+from systolab.compiler.target import Target
+from systolab.sim.functional import arithmetic
+from systolab.testbench.proposals import Proposals
+from systolab.testbench.suites.units.pins import Pins, chance, job, number, pack, signed, unit
+
+
+@unit()
+async def cell(pins: Pins, target: Target, random: Random) -> None:
+    """A sum gains operand × weight; the weight comes from the shadow, whole or a nibble of it."""
+    act_bits, sum_bits = pins.parameters["ACT_BITS"], pins.parameters["SUM_BITS"]
+    shadow = weight = 0
+    products: deque[int | None] = deque([None] * (target.cell_latency - 1))
+    for _ in range(2 + target.cell_latency):
+        await pins.cycle(clk=0, shift=1, shadow=0, swap=1, live=0, valid=0)
+    for _ in range(300 * pins.effort):
+        i = {name: chance(random, 0.8) for name in ("shift", "live", "valid")}
+        i |= {name: chance(random, 0.3) for name in ("swap", "depthwise")}
+        i |= {name: number(random, act_bits) for name in ("act", "pixel")}
+        i |= {"shadow": number(random, 9), "sum": number(random, sum_bits)}
+        await pins.cycle(**i, nibble=(nibble := random.randrange(4)))
+        await pins.drive()
+        products.append(i["pixel" if i["depthwise"] else "act"] * weight if i["valid"] else None)
+        if (product := products.popleft()) is not None:
+            pins.expect(sum=i["sum"] + product)
+        if i["valid"]:
+            pins.expect(act=i["act"])
+        if i["swap"]:
+            packed = nibble & 1 and "int4" in target.extensions
+            weight = i["live"] * (signed(shadow >> 4 * (nibble >> 1), 4) if packed else shadow)
+        shadow = i["shadow"] if i["shift"] else shadow
+        pins.expect(shadow=shadow)
+
+
+@unit()
+async def array(pins: Pins, target: Target, random: Random) -> None:
+    """Vectors times a matrix, while the next matrix loads behind the swap."""
+    act_bits, sum_bits = pins.parameters["ACT_BITS"], pins.parameters["SUM_BITS"]
+    latency = target.rows + target.cols + target.cell_latency - 1
+    inputs: defaultdict[int, dict[str, int]] = defaultdict(dict)
+    sums: dict[int, int] = {}
+    swap = free = latency
+    for _ in range(12 * pins.effort):
+        rows = random.choice([target.rows, random.randint(1, target.rows)])
+        weights = np.array([[number(random, 8) for _ in range(target.cols)] for _ in range(rows)])
+        zero_point = number(random, 8)
+        for line, values in enumerate(weights[::-1]):
+            loading = {"shift": (2 << line) - 1, "weight_zp": zero_point}
+            inputs[swap + line] |= {"weights": pack(values, 8), **loading}
+        swap = max(swap + rows, free)
+        inputs[swap] |= {"swap": 1, "fold_rows": rows}
+        for free in range(swap + 1, swap + random.randint(2, 6)):
+            vector = np.array([number(random, act_bits) for _ in range(target.rows)])
+            inputs[free] |= {"valid": 1, "operands": pack(vector, act_bits)}
+            sums[free + latency] = pack(vector[:rows] @ (weights - zero_point), sum_bits)
+    idle = "filtering shift swap nibble valid depthwise next_pixel next_recall next_place"
+    for now in range(max(sums) + 1):
+        await pins.drive(clk=0, enable=1, **dict.fromkeys(idle.split(), 0) | inputs[now])
+        if now in sums:
+            pins.expect(sums=sums[now])
+        await pins.tick()
+
+
+@unit()
+async def scale(pins: Pins, target: Target, random: Random) -> None:
+    """Every shift under every rounding, with exact ties among the values."""
+    roundings = [r for r in Rounding if r != Rounding.DOUBLE or "doubleround" in target.extensions]
+    for shift in [*range(63)] * pins.effort:
+        for rounding in roundings:
+            tie = random.randint(min(max(shift - 29, 0), 30), min(max(shift - 1, 0), 30))
+            cases = [(number(random, 32), random.getrandbits(31)) for _ in range(2)]
+            odd = random.randrange(-7, 8, 2) << max(shift - 1 - tie, 0)
+            cases += [(signed(odd + nudge, 32), 1 << tie) for nudge in (0, random.choice([-1, 1]))]
+            for now, (value, multiplier) in enumerate([*cases, (0, 0), (0, 0), (0, 0)]):
+                await pins.drive(
+                    clk=0,
+                    enable=1,
+                    value=value,
+                    multiplier=multiplier,
+                    shift=shift,
+                    rounding=rounding,
+                )
+                if now >= 3:
+                    value, multiplier = cases[now - 3]
+                    want = arithmetic.scale(np.array([value]), multiplier, shift, rounding)
+                    pins.expect(scaled=want[0])
+                await pins.tick()
+
+
+@unit(BITS=48)
+async def clamp(pins: Pins, _: Target, random: Random) -> None:
+    """Sums at and around both bounds."""
+    for _case in range(200 * pins.effort):
+        low, high = sorted(number(random, 32) for _ in range(2))
+        zero_point, wrap = number(random, 8), chance(random, 0.2)
+        total = random.choice([low, high, number(random, 62)]) + random.randint(-1, 1)
+        settings = {"zero_point": zero_point, "wrap": wrap, "low": low, "high": high}
+        await pins.cycle(clk=0, enable=1, value=total - zero_point, **settings)
+        pins.expect(result=total if wrap else min(max(total, low), high))
+
+
+@unit()
+async def mix(pins: Pins, target: Target, random: Random) -> None:
+    """The residual add, one pair of operands a cycle."""
+    latency = 9
+    for _ in range(12 * pins.effort):
+        setting = Proposals(target, random).mix()
+        table = arithmetic.mix_table(setting).reshape(256, 256)
+        pairs = [(number(random, 8), number(random, 8)) for _ in range(25)]
+        await pins.drive(
+            clk=0,
+            enable=1,
+            mix=job(setting),
+            a_multiplier=setting.a_multiplier << setting.a_left,
+            b_multiplier=setting.b_multiplier << setting.b_left,
+        )
+        for now, (a, b) in enumerate(pairs + [(0, 0)] * latency):
+            await pins.drive(a=a, b=b)
+            if now >= latency:
+                pins.expect(result=table[pairs[now - latency]])
+            await pins.tick()
+
+
+@unit()
+async def combine(pins: Pins, target: Target, random: Random) -> None:
+    """Sums and maxima over a few rows that come again at once, against a RAM that is slower."""
+    sum_bits, bits = pins.parameters["SUM_BITS"], pins.parameters["ACC_BITS"]
+    rows = random.sample(range(1 << 16), 3)
+    model = {row: np.zeros(target.cols, np.int64) for row in rows}
+    ram = dict.fromkeys(rows, 0)
+    due: deque[dict[str, int]] = deque([{"write": 0, "end": 0}] * 2)
+    late = {"sums": 0, "pooled": 0, "data": 0}
+    await pins.reset("clear", valid=0, end=0)
+    for _ in range(300 * pins.effort):
+        row = random.choice(rows)
+        i = {name: chance(random, 0.8) for name in ("valid", "combine")}
+        i |= {name: chance(random, 0.3) for name in ("pool", "maximum", "end")}
+        await pins.drive(row=row, **i, **late)
+        pins.expect(read=i["valid"] & i["combine"], **due.popleft())
+        fresh = np.array([number(random, bits if i["pool"] else sum_bits) for _ in model[row]])
+        late = {"sums": 0, "pooled": 0, "data": ram[row]}
+        late["pooled" if i["pool"] else "sums"] = pack(fresh, bits if i["pool"] else sum_bits)
+        due.append({"write": i["valid"], "end": i["end"]})
+        if i["valid"]:
+            joined = np.maximum(model[row], fresh) if i["maximum"] else model[row] + fresh
+            model[row] = arithmetic.wrap(joined if i["combine"] else fresh, bits)
+            due[-1] |= {"write_row": row, "write_data": pack(model[row], bits)}
+        if pins["write"]:
+            ram[pins["write_row"]] = pins["write_data"]
+        await pins.tick()

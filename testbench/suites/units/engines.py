@@ -1,0 +1,101 @@
+"""Benches for the compute and post units, one instruction of a random stream at a time.
+
+The instruction-level model is both their memories and their reference.
+"""
+
+from collections.abc import Iterator
+from random import Random
+
+import numpy as np
+
+from systolab.compiler.systolic.isa import Instruction, Post, Unit, Window
+from systolab.compiler.target import Target
+from systolab.compiler.tensor import Array
+from systolab.sim.functional import footprints
+from systolab.sim.functional.arithmetic import wrap
+from systolab.sim.functional.machine import Machine
+from systolab.testbench.streams import random_stream
+from systolab.testbench.suites.units.pins import RAISED, Pins, job, pack, unit
+
+
+def _turns(
+    pins: Pins, target: Target, random: Random, unit: Unit, kinds: tuple[str, ...]
+) -> Iterator[tuple[Instruction, Machine]]:
+    """The unit's instructions, each with the machine just before it. The caller steps past it."""
+    binary, inputs = random_stream(target, random.getrandbits(32), 50 * pins.effort, kinds)
+    machine = Machine(binary, target, inputs)
+    for instruction in binary.instructions:
+        if instruction.unit is unit:
+            yield instruction, machine
+        else:
+            machine.step(instruction)
+
+
+def _answer(pins: Pins, port: str, memory: Array) -> int:
+    """What a buffer gives in the next cycle."""
+    if not pins[f"{port}_read"]:
+        return 0
+    return pack(memory[pins[f"{port}_address"] :][: pins[f"{port}_bytes"]], 8)
+
+
+@unit()
+async def compute(pins: Pins, target: Target, random: Random) -> None:
+    """Conv, Depthwise and Pool leave the model's sums, and touch no other row."""
+    bits = 8 * target.acc_bytes
+    await pins.reset("clear", start=0, busy=0)
+    kinds = ("conv", "depthwise", "pool")
+    for window, machine in _turns(pins, target, random, Unit.COMPUTE, kinds):
+        assert isinstance(window, Window) and pins["ready"]
+        rows: dict[int, list[int | None]] = {}
+        answers: dict[str, int] = {}
+        await pins.cycle(start=1, busy=0, job=job(window))
+        ended = False
+        while not ended:
+            await pins.drive(start=0, busy=1, **answers)
+            answers = {"weight_data": _answer(pins, "weight", machine.weights)}
+            if image := _answer(pins, "image", machine.scratchpad):
+                image <<= 8 * pins["image_lane"]
+            answers["image_data"] = image
+            if pins["acc_read"]:
+                held = rows.get(row := pins["acc_read_row"], machine.accumulators[row])
+                answers["acc_data"] = pack((value or 0 for value in held), bits)
+            if pins["acc_write"]:
+                rows[pins["acc_write_row"]] = pins.lanes("acc_data", bits, target.cols)
+            assert pins["outside"] < RAISED, window
+            ended = bool(pins["end"])
+            await pins.tick()
+        machine.step(window)
+        for tile, first in enumerate(range(0, window.channels, target.cols)):
+            for row in footprints.sum_rows(window, tile, 1).addresses().tolist():
+                want = wrap(machine.accumulators[row], bits)[: window.channels - first].tolist()
+                assert rows.pop(row)[: len(want)] == want, f"row {row} of {window}"
+        assert not rows, f"{window} also wrote the rows {list(rows)}"
+
+
+@unit()
+async def post(pins: Pins, target: Target, random: Random) -> None:
+    """Post writes the model's bytes and no others, as Mix and Table last set it up."""
+    await pins.reset("clear", start=0, busy=0)
+    for instruction, machine in _turns(pins, target, random, Unit.POST, ("pool", "mix")):
+        written: dict[int, int | None] = {}
+        answers: dict[str, int] = {}
+        await pins.cycle(start=1, busy=0, job=job(instruction))
+        ended = False
+        while not ended:
+            await pins.drive(start=0, busy=1, **answers)
+            sums = machine.accumulators[pins["acc_row"]] if pins["acc_read"] else ()
+            answers = {
+                "acc_data": pack(sums, 8 * target.acc_bytes),
+                "parameter_data": _answer(pins, "parameter", machine.parameters),
+                "residual_data": _answer(pins, "residual", machine.scratchpad),
+            }
+            if pins["write"]:
+                data = pins.lanes("write_data", 8, pins["write_bytes"])
+                written.update(enumerate(data, pins["write_address"]))
+            assert pins["outside"] < RAISED, instruction
+            ended = bool(pins["end"])
+            await pins.tick()
+        machine.step(instruction)
+        places = footprints.output(instruction).addresses() if isinstance(instruction, Post) else ()
+        results = machine.scratchpad.view(np.int8)
+        assert written == {int(at): int(results[at]) for at in places}, instruction

@@ -1,0 +1,172 @@
+"""`systolab regress` and `mutate`: they pass on good RTL, and never pass falsely."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from systolab.cli import main
+from systolab.rtl.sources import source_files
+from systolab.testbench.builds import rtl_sources
+from systolab.testbench.regression.mutants import draw
+from systolab.testbench.regression.mutation import BENCHED_IN, equivalents
+from systolab.testbench.regression.outcome import target_options
+from systolab.testbench.regression.run import Regression, regress
+from systolab.testbench.suites.catalogue import TARGETS, built_in_jobs
+from systolab.testbench.suites.units import UNITS
+
+ROOT = Path(__file__).resolve().parents[2]
+BROKEN_CELL = ("cell", "weight_q <= shadow_o;", "weight_q <= 9'd0;")
+QUICK = [
+    *(f"units.{name}" for name in UNITS),
+    "streams",
+    "networks",
+    "faults.(bus_error|start_while_busy|reset_in_mid_run|empty_program)",
+    "axi.stalls",
+]
+
+
+@pytest.fixture
+def command(tmp_path, capsys, monkeypatch):
+    """Runs a command into one folder; gives its status and all that it printed."""
+    for name in ("COCOTB_TEST_FILTER", "COCOTB_RANDOM_SEED", "WAVES"):
+        monkeypatch.delenv(name, raising=False)
+
+    def run(*words):
+        status = main([*map(str, words), "--out", str(tmp_path / "out"), "--jobs", "1"])
+        return status, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def own_tests(tmp_path):
+    def write(text):
+        (folder := tmp_path / "my tests").mkdir(exist_ok=True)
+        (folder / "test_mine.py").write_text(f"import cocotb\n{text}\n")
+        return "--tests", folder, "--filter", "mine", "--dim", "2"
+
+    return write
+
+
+def cases_in(tmp_path):
+    cases = ElementTree.parse(tmp_path / "out" / "results.xml").iter("testcase")
+    return {case.get("name"): [child.tag for child in case] for case in cases}
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_a_slice_of_the_suites_passes(name, tmp_path):
+    outcome = regress(Regression(tmp_path, TARGETS[0], filter=rf"^{name}\b", seed=1, processes=1))
+    assert outcome.passed, [test.message for test in outcome.tests]
+
+
+@pytest.mark.slow
+def test_all_suites_pass_and_cover_the_rtl(tmp_path, verilator):
+    outcome = regress(Regression(tmp_path, seed=1, effort=3, simulator="verilator"))
+    assert outcome.passed, [test.message for test in outcome.tests]
+    assert outcome.lines.share >= 0.95, outcome.lines.holes
+    assert outcome.functional.share >= 0.95, outcome.functional.holes
+
+
+def test_every_module_has_a_bench():
+    modules = {path.stem.removeprefix("systolab_") for path in source_files()}
+    assert modules == {*UNITS, *BENCHED_IN, "top"}
+
+
+def test_a_failure_replays_from_its_one_line(command, edited_rtl, tmp_path, monkeypatch):
+    monkeypatch.setenv("COCOTB_TEST_FILTER", r"units\.cell")
+    monkeypatch.setenv("WAVES", "1")
+    options = "--rtl", edited_rtl(BROKEN_CELL), *target_options(TARGETS[1])
+    status, text = command("regress", *options)
+    assert status == 1 and cases_in(tmp_path) == {"units.cell": ["failure"]}
+    assert "weight_q" in (tmp_path / "out/logs/units.cell-2x2.vcd").read_text()
+    again = command(*shlex.split(re.search(r"Replay +systolab (.*)", text)[1]))
+    failures = [re.findall(r"^FAIL units.*", output, re.MULTILINE) for output in (text, again[1])]
+    assert failures[0] == failures[1] != []
+
+
+def test_a_directed_test_outside_the_tree_passes_then_sees_an_edit(command, edited_rtl, tmp_path):
+    folder = shutil.copytree(ROOT / "examples" / "directed", tmp_path / "elsewhere")
+    options = "--tests", folder, "--filter", "outer", "--dim", "2", "--rtl", edited_rtl()
+    assert command("regress", *options)[0] == 0
+    assert cases_in(tmp_path) == {"test_outer_product.outer_product": []}
+    edited_rtl(BROKEN_CELL)
+    status, text = command("regress", *options)
+    assert status == 1 and "wrong value" in text
+
+
+def test_a_model_joins_the_suites(command):
+    status, text = command("regress", "gemm:m=7,n=17,k=13", "--filter", "model", "--dim", "2")
+    assert status == 0 and "one program exact" in text
+
+
+def test_a_bench_that_cannot_be_imported_fails(command, own_tests):
+    status, text = command("regress", *own_tests("import no_such_module"))
+    assert status == 1 and "No module named 'no_such_module'" in text
+
+
+def test_a_filter_that_matches_nothing_fails(command, own_tests):
+    status, text = command("regress", "--filter", "no_such_test")
+    assert status == 2 and "matches none" in text
+    options = own_tests("@cocotb.test()\nasync def fine(dut): pass")
+    assert command("regress", *options, "--filter", "no_such_test")[0] == 2
+
+
+def test_a_simulator_that_dies_is_not_covered_by_old_results(command, own_tests, tmp_path):
+    test = "import os\n@cocotb.test()\nasync def only(dut): {}"
+    assert command("regress", *own_tests(test.format("pass")))[0] == 0
+    status, text = command("regress", *own_tests(test.format("os._exit(0)")))
+    assert status == 3 and "left no whole results" in text
+    assert cases_in(tmp_path) == {"test_mine": ["error"]}
+
+
+def test_a_master_that_drops_valid_breaks_a_rule(command, edited_rtl):
+    rtl = edited_rtl(("reader", "grant || m_axi_arvalid && !m_axi_arready", "grant"))
+    options = "--rtl", rtl, "--filter", "axi.stalls", "--seed", 1, *target_options(TARGETS[1])
+    status, text = command("regress", *options)
+    assert status == 1 and "arvalid fell before arready" in text
+
+
+def test_the_makefile_runs_one_unit(tmp_path, edited_rtl):
+    def make(*settings):
+        words = ["make", "-sC", ROOT / "testbench", f"SIM_BUILD={tmp_path}/build", *settings]
+        clean = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
+        return subprocess.run(words, capture_output=True, text=True, env=clean)
+
+    passed = make("COCOTB_TOPLEVEL=systolab_cell")
+    assert passed.returncode == 0 and "PASS=1 FAIL=0" in passed.stdout, passed.stderr
+    broken = make("COCOTB_TOPLEVEL=cell", f"RTL={edited_rtl(BROKEN_CELL).rename(tmp_path / 'rtl')}")
+    assert broken.returncode and "FAIL=1" in broken.stdout
+
+
+def test_mutants_change_one_thing_in_every_module():
+    sources = rtl_sources()
+    mutants = draw(sources, 0)
+    assert {f"rtl/{path.name}" for path in source_files()} <= {mutant.file for mutant in mutants}
+    assert all(mutant.before != mutant.after for mutant in mutants)
+    assert mutants[:20] != draw(sources, 1)[:20]
+    assert equivalents().keys() <= {(Path(mutant.file).name, mutant.after) for mutant in mutants}
+
+
+def test_mutants_are_caught(command, tmp_path):
+    status, text = command("mutate", "--only", "fifo", "--count", 2)
+    assert status == 0 and text.count("caught by units.fifo") == 2
+    assert (tmp_path / "out" / "mutants.csv").read_text().count("caught") == 2
+
+
+def test_rtl_that_fails_unmutated_catches_nothing(command, edited_rtl):
+    options = "--only", "cell", "--count", 1, "--rtl", edited_rtl(BROKEN_CELL)
+    status, text = command("mutate", *options)
+    assert status == 1 and "fails with no fault planted" in text
+
+
+def test_one_target_runs_every_test():
+    def names(jobs):
+        return {(job.suite, test) for job in jobs for test in job.tests}
+
+    assert names(built_in_jobs(TARGETS[-1])) == names(built_in_jobs())
