@@ -14,7 +14,7 @@ module systolab_array #(
     parameter TAPS = 3,
     parameter LINES = 1,
     parameter ACT_BITS = 8,
-    parameter SUM_BITS = 18,
+    parameter ACC_BITS = 32,
     parameter CELL_LATENCY = 1,
     parameter INT4 = 0
 ) (
@@ -33,17 +33,19 @@ module systolab_array #(
     input  wire                         next_pixel_i,  // these three a cycle before their pixel
     input  wire                         next_recall_i,
     input  wire [                  5:0] next_place_i,
-    output wire [    COLS*SUM_BITS-1:0] sums_o
+    output wire [    COLS*ACC_BITS-1:0] sums_o
 );
   localparam DIAGONALS = ROWS + COLS - 1;
+  localparam SUM_BITS = ACT_BITS + 8 + $clog2(ROWS);  // a weight is within ±255
+  localparam LOADING = ROWS + 8;
 
   // Stage k of each is k cycles late.
   wire [                 14:0] control [0:DIAGONALS-1];
   wire [OPERANDS*ACT_BITS-1:0] operands[ 0:OPERANDS-1];  // operand k is lowest
   wire [           8*COLS-1:0] weights [     0:COLS-1];  // weight k is lowest
-  wire [             ROWS+7:0] loading [     0:COLS-1];
+  wire [          LOADING-1:0] loading [     0:COLS-1];
   wire [                  7:0] pixel   [       0:COLS];
-  wire [    COLS*SUM_BITS-1:0] sums    [       0:COLS];  // column k - 1 is highest
+  wire [    COLS*ACC_BITS-1:0] sums    [       0:COLS];  // column k - 1 is highest
 
   wire valid[0:DIAGONALS-1], depthwise[0:DIAGONALS-1], swap[0:DIAGONALS-1];
   wire [1:0] nibble[0:DIAGONALS-1];
@@ -54,6 +56,17 @@ module systolab_array #(
   wire [         8:0] shadow[0:(ROWS+1)*COLS-1];
   wire [SUM_BITS-1:0] sum   [0:(ROWS+1)*COLS-1];
   wire [ACT_BITS-1:0] stream[0:(LINES+1)*COLS-1];  // of group g, at g × COLS + c
+
+  reg [15*DIAGONALS-1:0] control_q;
+  reg [LOADING*COLS-1:0] loading_q;
+  reg [8*COLS-1:0] pixel_q;
+
+  always @(posedge clk_i)
+    if (enable_i) begin
+      control_q <= {control_q[15*(DIAGONALS-1)-1:0], control[0]};
+      loading_q <= {loading_q[LOADING*(COLS-1)-1:0], loading[0]};
+      pixel_q   <= {pixel_q[8*(COLS-1)-1:0], pixel[0]};
+    end
 
   assign control[0] = {fold_rows_i, nibble_i, swap_i, depthwise_i, valid_i};
   assign operands[0] = operands_i;
@@ -68,9 +81,7 @@ module systolab_array #(
     for (k = 0; k < DIAGONALS; k = k + 1) begin : g_diagonal
       assign {fold_rows[k], nibble[k], swap[k], depthwise[k], valid[k]} = control[k];
       if (k > 0) begin : g_stage
-        reg [14:0] control_q;
-        always @(posedge clk_i) if (enable_i) control_q <= control[k-1];
-        assign control[k] = control_q;
+        assign control[k] = control_q[15*(k-1)+:15];
       end
     end
 
@@ -82,30 +93,23 @@ module systolab_array #(
 
     for (c = 1; c < COLS; c = c + 1) begin : g_weight
       reg [8*COLS-1:0] weights_q;
-      reg [ROWS+7:0] loading_q;
-      always @(posedge clk_i)
-        if (enable_i) begin
-          loading_q <= loading[c-1];
-          if (loading[c-1][0]) weights_q <= weights[c-1] >> 8;
-        end
+      wire moves = loading[c-1][0];
+      always @(posedge clk_i) if (moves) weights_q <= weights[c-1] >> 8;
       assign weights[c] = weights_q;
-      assign loading[c] = loading_q;
+      assign loading[c] = loading_q[LOADING*(c-1)+:LOADING];
     end
 
     for (c = 0; c < COLS; c = c + 1) begin : g_edge
-      reg [7:0] pixel_q;
-      reg [COLS*SUM_BITS-1:0] sums_q;
+      reg [COLS*ACC_BITS-1:0] sums_q;
 
       wire [7:0] weight = weights[c][7:0];
       wire [7:0] zero_point = loading[c][ROWS+:8];
+      wire [SUM_BITS-1:0] total = sum[ROWS*COLS+c];
+      wire [ACC_BITS-1:0] wide = {{ACC_BITS - SUM_BITS{total[SUM_BITS-1]}}, total};
 
-      always @(posedge clk_i)
-        if (enable_i) begin
-          pixel_q <= pixel[c];
-          sums_q  <= {sum[ROWS*COLS+c], sums[c][COLS*SUM_BITS-1:SUM_BITS]};
-        end
+      always @(posedge clk_i) if (enable_i) sums_q <= {wide, sums[c][COLS*ACC_BITS-1:ACC_BITS]};
 
-      assign pixel[c+1] = pixel_q;
+      assign pixel[c+1] = pixel_q[8*c+:8];
       assign sums[c+1] = sums_q;
       assign shadow[c] = {weight[7], weight} - {zero_point[7], zero_point};
       assign sum[c] = 0;
@@ -118,7 +122,7 @@ module systolab_array #(
         systolab_lines #(.ACT_BITS(ACT_BITS), .TAPS(TAPS), .LINES(LINES)) lines (
             .clk_i(clk_i), .enable_i(filtering_i),
             .next_recall_i(pixel[c][6]), .next_place_i(pixel[c][5:0]),
-            .valid_i(pixel_q[7]), .recall_i(pixel_q[6]), .place_i(pixel_q[5:0]),
+            .valid_i(pixel[c+1][7]), .recall_i(pixel[c+1][6]), .place_i(pixel[c+1][5:0]),
             .pixel_i(operands[c][ACT_BITS-1:0]), .older_o(older)
         );
 
@@ -149,5 +153,7 @@ module systolab_array #(
     end
   endgenerate
 
-  wire unused_filtering = filtering_i;
+  wire [LOADING+15:0] unused_ends = {
+    filtering_i, control_q[15*DIAGONALS-1-:15], loading_q[LOADING*COLS-1-:LOADING]
+  };
 endmodule

@@ -15,7 +15,7 @@ module systolab_banks #(
     input  wire [WIDTH*WRITERS-1:0] write_data_i,
     input  wire [      READERS-1:0] read_i,
     input  wire [   24*READERS-1:0] read_row_i,
-    output wire [WIDTH*READERS-1:0] read_data_o
+    output reg  [WIDTH*READERS-1:0] read_data_o
 );
   localparam BANKS = (ROWS + BANK_ROWS - 1) / BANK_ROWS;
   localparam ROW_BITS = $clog2(BANK_ROWS);
@@ -44,11 +44,13 @@ module systolab_banks #(
       reg read_q;
       reg [BANK_BITS-1:0] bank_q;
 
+      wire [WIDTH-1:0] data = read_q ? bank_data[bank_q] : 0;
+
       assign read_bank[port] = read_row_i[24*port+ROW_BITS+:BANK_BITS];
       assign read_row[port] = read_row_i[24*port+:ROW_BITS];
-      assign read_data_o[WIDTH*port+:WIDTH] = read_q ? bank_data[bank_q] : 0;
 
       always @(posedge clk_i) {read_q, bank_q} <= {read_i[port], read_bank[port]};
+      always @* read_data_o[WIDTH*port+:WIDTH] = data;
     end
 
     for (bank = 0; bank < BANKS; bank = bank + 1) begin : g_bank

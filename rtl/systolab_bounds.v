@@ -18,15 +18,15 @@ module systolab_bounds #(
 );
   localparam BANK = $clog2(BANK_SIZE);
 
-  reg raised_q;
-  reg [23:0] index_q;
+  reg [`SL_REPORT] report_q;
 
   wire [26:0] first = {1'b0, first_i};
   wire [26:0] last = first + {14'd0, count_i - 13'd1};
   wire [15:0] touched = (16'hffff << first[BANK+:4]) & ~(16'hfffe << last[BANK+:4]);
   wire outside = last >= SIZE[26:0] || |(touched & ~banks_i);
+  wire [`SL_REPORT] report = {valid_i && outside && !clear_i, index_i};
 
-  assign report_o = raised_q ? {1'b1, index_q} : report_i;
+  assign report_o = report_q[`SL_RAISED] ? report_q : report_i;
 
-  always @(posedge clk_i) {raised_q, index_q} <= {valid_i && outside && !clear_i, index_i};
+  always @(posedge clk_i) report_q <= report;
 endmodule

@@ -19,7 +19,7 @@ module systolab_buffer #(
     input  wire [    24*READERS-1:0] read_address_i,
     input  wire [    10*READERS-1:0] read_bytes_i,
     input  wire [    10*READERS-1:0] read_lane_i,
-    output wire [8*WORD*READERS-1:0] read_data_o
+    output reg  [8*WORD*READERS-1:0] read_data_o
 );
   localparam BITS = 8 * WORD;
   localparam OFFSET = $clog2(WORD);
@@ -27,10 +27,17 @@ module systolab_buffer #(
   wire [WRITERS-1:0] write_even, write_odd;
   wire [24*WRITERS-1:0] write_even_row, write_odd_row;
   wire [WORD*WRITERS-1:0] even_lanes, odd_lanes;
-  wire [BITS*WRITERS-1:0] write_data;
+  reg [BITS*WRITERS-1:0] write_data;
   wire [READERS-1:0] read_even, read_odd;
   wire [24*READERS-1:0] read_even_row, read_odd_row;
   wire [BITS*READERS-1:0] even_data, odd_data;
+
+  // The word that starts `offset` bytes into two.
+  function [BITS-1:0] funnel;
+    input [2*BITS-1:0] words;
+    input [OFFSET-1:0] offset;
+    funnel = words[{1'b0, offset, 3'b000}+:BITS];
+  endfunction
 
   genvar port;
   generate
@@ -39,10 +46,10 @@ module systolab_buffer #(
       wire [9:0] bytes = write_bytes_i[10*port+:10];
       wire [BITS-1:0] data = write_data_i[BITS*port+:BITS];
       wire [OFFSET-1:0] turn = write_lane_i[10*port+:OFFSET] - address[OFFSET-1:0];
-      wire [2*BITS-1:0] turned = {data, data} >> {turn, 3'b000};
       wire [2*WORD-1:0] lanes = {{WORD{1'b0}}, ~({WORD{1'b1}} << bytes)} << address[OFFSET-1:0];
 
-      assign write_data[BITS*port+:BITS] = turned[BITS-1:0];
+      always @* write_data[BITS*port+:BITS] = funnel({data, data}, turn);
+
       assign even_lanes[WORD*port+:WORD] = address[OFFSET] ? lanes[WORD+:WORD] : lanes[0+:WORD];
       assign odd_lanes[WORD*port+:WORD] = address[OFFSET] ? lanes[0+:WORD] : lanes[WORD+:WORD];
 
@@ -51,8 +58,6 @@ module systolab_buffer #(
           .even_o(write_even[port]), .even_row_o(write_even_row[24*port+:24]),
           .odd_o(write_odd[port]), .odd_row_o(write_odd_row[24*port+:24])
       );
-
-      wire [BITS-1:0] unused_turned = turned[BITS+:BITS];
     end
 
     for (port = 0; port < READERS; port = port + 1) begin : g_reader
@@ -61,10 +66,10 @@ module systolab_buffer #(
       wire [23:0] address = read_address_i[24*port+:24];
       wire [BITS-1:0] even = even_data[BITS*port+:BITS];
       wire [BITS-1:0] odd = odd_data[BITS*port+:BITS];
-      wire [2*BITS-1:0] ring = turn_q[OFFSET] ? {even, odd} : {odd, even};
-      wire [2*BITS-1:0] turned = ring >> {turn_q[OFFSET-1:0], 3'b000};
 
-      assign read_data_o[BITS*port+:BITS] = turned[BITS-1:0];
+      always @*
+        read_data_o[BITS*port+:BITS] =
+            funnel(turn_q[OFFSET] ? {even, odd} : {odd, even}, turn_q[OFFSET-1:0]);
 
       always @(posedge clk_i)
         if (read_i[port]) turn_q <= address[OFFSET:0] - read_lane_i[10*port+:OFFSET+1];
@@ -74,8 +79,6 @@ module systolab_buffer #(
           .even_o(read_even[port]), .even_row_o(read_even_row[24*port+:24]),
           .odd_o(read_odd[port]), .odd_row_o(read_odd_row[24*port+:24])
       );
-
-      wire [BITS-1:0] unused_turned = turned[BITS+:BITS];
     end
   endgenerate
 

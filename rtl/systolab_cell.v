@@ -30,37 +30,37 @@ module systolab_cell #(
 );
   reg signed [8:0] weight_q;
 
+  wire loading = shift_i || swap_i;
+  wire signed [SUM_BITS-1:0] late_product;
+  wire late_valid;
+
+  always @(posedge clk_i) begin
+    if (valid_i) begin
+      act_o <= act_i;
+      if (LATENCY == 1) sum_o <= sum_i + $signed(depthwise_i ? pixel_i : act_i) * weight_q;
+    end
+    if (LATENCY > 1) if (late_valid) sum_o <= sum_i + late_product;
+    if (loading) begin
+      if (shift_i) shadow_o <= shadow_i;
+      if (swap_i) begin
+        if (!live_i) weight_q <= 9'd0;
+        else if (INT4 == 0 || !nibble_i[0]) weight_q <= shadow_o;
+        else if (nibble_i[1]) weight_q <= {{5{shadow_o[7]}}, shadow_o[7:4]};
+        else weight_q <= {{5{shadow_o[3]}}, shadow_o[3:0]};
+      end
+    end
+  end
+
   generate
-    if (LATENCY == 1) begin : g_direct
-      always @(posedge clk_i)
-        if (valid_i) begin
-          sum_o <= sum_i + $signed(depthwise_i ? pixel_i : act_i) * weight_q;
-          act_o <= act_i;
-        end
-    end else begin : g_pipelined
-      wire valid;
-      wire signed [SUM_BITS-1:0] early = $signed(depthwise_i ? pixel_i : act_i) * weight_q;
-      wire signed [SUM_BITS-1:0] product;
+    if (LATENCY > 1) begin : g_pipelined
+      wire signed [SUM_BITS-1:0] product = $signed(depthwise_i ? pixel_i : act_i) * weight_q;
 
       systolab_delay #(.WIDTH(1 + SUM_BITS), .DEPTH(LATENCY - 1)) stages (
           .clk_i(clk_i), .clear_i(1'b0), .enable_i(1'b1),
-          .data_i({valid_i, early}), .data_o({valid, product})
+          .data_i({valid_i, product}), .data_o({late_valid, late_product})
       );
-
-      always @(posedge clk_i) begin
-        if (valid) sum_o <= sum_i + product;
-        if (valid_i) act_o <= act_i;
-      end
+    end else begin : g_direct
+      assign {late_valid, late_product} = 0;
     end
   endgenerate
-
-  always @(posedge clk_i) begin
-    if (shift_i) shadow_o <= shadow_i;
-    if (swap_i) begin
-      if (!live_i) weight_q <= 9'd0;
-      else if (INT4 == 0 || !nibble_i[0]) weight_q <= shadow_o;
-      else if (nibble_i[1]) weight_q <= {{5{shadow_o[7]}}, shadow_o[7:4]};
-      else weight_q <= {{5{shadow_o[3]}}, shadow_o[3:0]};
-    end
-  end
 endmodule

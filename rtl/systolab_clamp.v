@@ -3,14 +3,14 @@
 module systolab_clamp #(
     parameter BITS = 8
 ) (
-    input  wire               clk_i,
-    input  wire               enable_i,
-    input  wire    [    63:0] value_i,
-    input  wire    [     7:0] zero_point_i,
-    input  wire               wrap_i,
-    input  wire    [    31:0] low_i,         // signed, as are the others
-    input  wire    [    31:0] high_i,
-    output reg     [BITS-1:0] result_o
+    input  wire            clk_i,
+    input  wire            enable_i,
+    input  wire [    63:0] value_i,       // signed, as are the other numbers
+    input  wire [     7:0] zero_point_i,
+    input  wire            wrap_i,
+    input  wire [    31:0] low_i,
+    input  wire [    31:0] high_i,
+    output reg  [BITS-1:0] result_o
 );
   function [BITS-1:0] bounded;
     input signed [63:0] sum;

@@ -4,7 +4,6 @@
 //           valid_i, read_o  sums_i, data_i   write_o, end_o
 module systolab_combine #(
     parameter COLS = 4,
-    parameter SUM_BITS = 18,
     parameter ACC_BITS = 32
 ) (
     input  wire                     clk_i,
@@ -15,7 +14,7 @@ module systolab_combine #(
     input  wire                     pool_i,     // takes `pooled_i` in place of `sums_i`
     input  wire                     maximum_i,
     input  wire                     end_i,
-    input  wire [COLS*SUM_BITS-1:0] sums_i,
+    input  wire [COLS*ACC_BITS-1:0] sums_i,
     input  wire [COLS*ACC_BITS-1:0] pooled_i,
     output wire                     read_o,
     input  wire [COLS*ACC_BITS-1:0] data_i,
@@ -31,29 +30,31 @@ module systolab_combine #(
   assign read_o = valid_i && combine_i;
 
   function [COLS*ACC_BITS-1:0] combined;
-    input [COLS*ACC_BITS-1:0] row;
-    integer c;
-    reg signed [ACC_BITS-1:0] held, fresh;
-    for (c = 0; c < COLS; c = c + 1) begin
-      held = row[c*ACC_BITS+:ACC_BITS];
-      if (pool_q) fresh = pooled_i[c*ACC_BITS+:ACC_BITS];
-      else fresh = $signed({sums_i[c*SUM_BITS+:SUM_BITS], {ACC_BITS - SUM_BITS{1'b0}}}) >>> ACC_BITS - SUM_BITS;
-      if (maximum_q) combined[c*ACC_BITS+:ACC_BITS] = held > fresh ? held : fresh;
-      else combined[c*ACC_BITS+:ACC_BITS] = held + fresh;
-    end
+    input [COLS*ACC_BITS-1:0] held;
+    input [COLS*ACC_BITS-1:0] fresh;
+    integer i;
+    if (!combine_q) combined = fresh;
+    else if (!maximum_q)
+      for (i = 0; i < COLS * ACC_BITS; i = i + ACC_BITS)
+        combined[i+:ACC_BITS] = held[i+:ACC_BITS] + fresh[i+:ACC_BITS];
+    else
+      for (i = 0; i < COLS * ACC_BITS; i = i + ACC_BITS)
+        combined[i+:ACC_BITS] = $signed(held[i+:ACC_BITS]) > $signed(fresh[i+:ACC_BITS]) ?
+            held[i+:ACC_BITS] : fresh[i+:ACC_BITS];
   endfunction
 
   always @(posedge clk_i) begin
     {valid_q, end_q, write_o, end_o} <= clear_i ? 4'd0 : {valid_i, end_i, valid_q, end_q};
     if (valid_i) begin
-      {row_q, combine_q, pool_q, maximum_q} <= {row_i, combine_i, pool_i, maximum_i && combine_i};
+      {row_q, combine_q, pool_q, maximum_q} <= {row_i, combine_i, pool_i, maximum_i};
       from_last_q <= valid_q && row_q == row_i;
       from_written_q <= write_o && write_row_o == row_i;
     end
     if (valid_q) begin
       write_row_o <= row_q;
       write_data_o <= combined(
-          !combine_q ? 0 : from_last_q ? write_data_o : from_written_q ? written_q : data_i
+          from_last_q ? write_data_o : from_written_q ? written_q : data_i,
+          pool_q ? pooled_i : sums_i
       );
     end
     if (write_o) written_q <= write_data_o;

@@ -53,7 +53,6 @@ module systolab_compute #(
     output wire [              9:0] sums_written_o
 );
   localparam ACT_BITS = INT16 != 0 ? 16 : 8;
-  localparam SUM_BITS = ACT_BITS + 8 + $clog2(ROWS);
   localparam OPERANDS = ROWS > COLS ? ROWS : COLS;
   localparam ARRAY_LATENCY =
       `SL_WINDOW_LATENCY + ROWS + COLS + CELL_LATENCY - 2 + `SL_COMBINE_LATENCY;
@@ -153,8 +152,7 @@ module systolab_compute #(
   wire [1:0] late_nibble, late_element;
   wire late_swap, late_valid, late_depthwise, late_pool;
   wire [OPERANDS*ACT_BITS-1:0] operands;
-  wire [COLS*SUM_BITS-1:0] sums;
-  wire [COLS*ACC_BITS-1:0] pooled;
+  wire [COLS*ACC_BITS-1:0] sums, pooled;
 
   reg [8*COLS-1:0] weights_q;
 
@@ -193,7 +191,7 @@ module systolab_compute #(
 
   systolab_array #(
       .ROWS(ROWS), .COLS(COLS), .OPERANDS(OPERANDS), .TAPS(TAPS), .LINES(LINES),
-      .ACT_BITS(ACT_BITS), .SUM_BITS(SUM_BITS), .CELL_LATENCY(CELL_LATENCY), .INT4(INT4)
+      .ACT_BITS(ACT_BITS), .ACC_BITS(ACC_BITS), .CELL_LATENCY(CELL_LATENCY), .INT4(INT4)
   ) array (
       .clk_i(clk_i), .enable_i(busy_i), .filtering_i(|filtered_q),
       .shift_i(late_shift), .weights_i(weights_q), .weight_zp_i(late_weight_zp),
@@ -226,7 +224,7 @@ module systolab_compute #(
       .data_i(pooling_o ? route : 20'd0), .data_o(pool_route)
   );
 
-  systolab_combine #(.COLS(COLS), .SUM_BITS(SUM_BITS), .ACC_BITS(ACC_BITS)) combiner (
+  systolab_combine #(.COLS(COLS), .ACC_BITS(ACC_BITS)) combiner (
       .clk_i(clk_i), .clear_i(clear_i),
       .valid_i(routed_sum), .row_i(acc_read_row_o), .combine_i(routed_combine),
       .pool_i(late_pool), .maximum_i(routed_maximum), .end_i(routed_end),

@@ -72,13 +72,12 @@ module systolab_counters (
     for (i = 0; i < `SL_COUNTERS; i = i + 1) begin : g_counter
       reg [47:0] total_q;
 
-      wire counts = running_i && amount[i] != 20'd0;
+      wire changes = clear_i || running_i && amount[i] != 20'd0;
 
       assign count_q[i] = total_q;
 
       always @(posedge clk_i)
-        if (clear_i) total_q <= 48'd0;
-        else if (counts) total_q <= total_q + {28'd0, amount[i]};
+        if (changes) total_q <= clear_i ? 48'd0 : total_q + {28'd0, amount[i]};
     end
   endgenerate
 endmodule

@@ -20,6 +20,7 @@ module systolab_fifo #(
   reg [BITS:0] count_q;  // with the head
 
   wire advance = read_q != write_q && (!valid_o || pop_i);
+  wire moves = push_i || pop_i || advance;
 
   assign full_o  = count_q[BITS];
   assign empty_o = count_q == 0;
@@ -30,7 +31,7 @@ module systolab_fifo #(
       read_q  <= 0;
       count_q <= 0;
       valid_o <= 1'b0;
-    end else begin
+    end else if (moves) begin
       if (push_i) write_q <= write_q + 1'b1;
       if (advance) read_q <= read_q + 1'b1;
       if (advance || pop_i) valid_o <= advance;

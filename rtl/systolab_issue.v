@@ -1,8 +1,8 @@
 `include "systolab.vh"
 
 // One unit's queue, and the ports that its jobs in flight hold.
-// A job's waits are compared a cycle before it may start: so it starts no sooner than 3 cycles after
-// its push, 2 after the job before it, and 2 after an end that it waits for.
+// A job's waits are compared a cycle before it may start: so it starts no sooner than 3 cycles
+// after its push, 2 after the job before it, and 2 after an end that it waits for.
 module systolab_issue (
     input  wire           clk_i,
     input  wire           clear_i,

@@ -18,7 +18,7 @@ module systolab_lane #(
     input  wire [     `SL_JOB] mix_i,
     input  wire [        53:0] a_multiplier_i,
     input  wire [        53:0] b_multiplier_i,
-    input  wire [         2:0] plane_i,  // `parameter_i` is a byte of {shift, multiplier, bias}
+    input  wire [         2:0] plane_i,        // the parameter is of {shift, multiplier, bias}
     input  wire [         7:0] parameter_i,
     input  wire                table_write_i,
     input  wire [         7:0] table_row_i,

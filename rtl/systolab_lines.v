@@ -19,6 +19,9 @@ module systolab_lines #(
     output wire [(LINES-1)*ACT_BITS-1:0] older_o
 );
   localparam WIDTH = (LINES - 1) * ACT_BITS;
+  localparam DEPTH = (LINES - 1) * TAPS;
+
+  reg [DEPTH*WIDTH-1:0] late_q;  // synthesis keeps the triangle that is read
 
   wire [WIDTH-1:0] stored;
   wire [WIDTH-1:0] older = recall_i ? stored : 0;
@@ -31,15 +34,17 @@ module systolab_lines #(
       .read_i(next_recall_i), .read_row_i(next_place_i), .read_data_o(stored)
   );
 
+  always @(posedge clk_i) if (enable_i) late_q <= {late_q[(DEPTH-1)*WIDTH-1:0], older};
+
   genvar g;
   generate
     for (g = 1; g < LINES; g = g + 1) begin : g_line
-      systolab_delay #(.WIDTH(ACT_BITS), .DEPTH(g * TAPS)) late (
-          .clk_i(clk_i), .clear_i(1'b0), .enable_i(enable_i),
-          .data_i(older[(g-1)*ACT_BITS+:ACT_BITS]), .data_o(older_o[(g-1)*ACT_BITS+:ACT_BITS])
-      );
+      assign older_o[(g-1)*ACT_BITS+:ACT_BITS] =
+          late_q[(g*TAPS-1)*WIDTH+(g-1)*ACT_BITS+:ACT_BITS];
     end
   endgenerate
 
-  wire [ACT_BITS-1:0] unused_oldest = column[WIDTH+:ACT_BITS];
+  wire [WIDTH+ACT_BITS-1:0] unused_oldest = {
+    column[WIDTH+:ACT_BITS], late_q[DEPTH*WIDTH-1-:WIDTH]
+  };
 endmodule

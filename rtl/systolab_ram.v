@@ -16,7 +16,7 @@ module systolab_ram #(
     output reg  [   WIDTH-1:0] read_data_o
 );
   localparam LANE = WIDTH / LANES;
-  localparam USED = ROWS > 1 ? $clog2(ROWS) : 1;
+  localparam NEEDED = ROWS > 1 ? $clog2(ROWS) : 1;
 
   reg [WIDTH-1:0] memory[0:ROWS-1];
 
@@ -31,10 +31,13 @@ module systolab_ram #(
     end
   endfunction
 
-  always @(posedge clk_i) begin
-    if (write_i) memory[write_row_i[USED-1:0]] <= merged(memory[write_row_i[USED-1:0]]);
-    if (read_i) read_data_o <= memory[read_row_i[USED-1:0]];
-  end
+  wire used = write_i || read_i;
+
+  always @(posedge clk_i)
+    if (used) begin
+      if (write_i) memory[write_row_i[NEEDED-1:0]] <= merged(memory[write_row_i[NEEDED-1:0]]);
+      if (read_i) read_data_o <= memory[read_row_i[NEEDED-1:0]];
+    end
 
   wire [2*ROW_BITS-1:0] unused_rows = {write_row_i, read_row_i};
 endmodule

@@ -1,8 +1,8 @@
 `include "systolab.vh"
 
 // The AXI read channel, shared by fetch and, when that asks for nothing, load. A burst granted in
-// cycle t has its address on the bus from t + 1. A beat on the bus in cycle t is handed on in t + 1,
-// with its burst's tag. `clear_i` stops new bursts; those in flight run out.
+// cycle t has its address on the bus from t + 1. A beat on the bus in cycle t is handed on in
+// t + 1, with its burst's tag. `clear_i` stops new bursts; those in flight run out.
 module systolab_reader #(
     parameter BUS_BYTES = 4,
     parameter TAG_BITS  = 1
@@ -56,7 +56,8 @@ module systolab_reader #(
       m_axi_araddr <= base_i + (fetch_i ? fetch_address_i : load_address_i);
       m_axi_arlen  <= fetch_i ? fetch_more_beats_i : load_more_beats_i;
     end
-    if (m_axi_rvalid) {tag_o, data_o, last_o, error_o} <= {tag, m_axi_rdata, m_axi_rlast, |m_axi_rresp};
+    if (m_axi_rvalid)
+      {tag_o, data_o, last_o, error_o} <= {tag, m_axi_rdata, m_axi_rlast, |m_axi_rresp};
     m_axi_arvalid <= !rst_i && (grant || m_axi_arvalid && !m_axi_arready);
     fetch_beat_o  <= !clear_i && m_axi_rvalid && for_fetch;
     load_beat_o   <= !clear_i && m_axi_rvalid && !for_fetch;

@@ -21,13 +21,13 @@ module systolab_scale #(
   reg negative_q;
   reg signed [63:0] product_q, rounded_q;
 
-  // What to add before the shift.
+  // What to add before the shift: half, half less 1, or half ± 2^30. None of them needs an adder.
   function [63:0] rounder;
     input [63:0] half;
-    if (rounding_i == `SL_ROUNDING_EVEN && shift_i != 6'd0 && !product_q[shift_i])
-      rounder = half - 64'd1;
+    input [63:0] below_half;
+    if (rounding_i == `SL_ROUNDING_EVEN && !product_q[shift_i]) rounder = below_half;
     else if (rounding_i == `SL_ROUNDING_DOUBLE && DOUBLEROUND != 0 && shift_i > 6'd31)
-      rounder = negative_q ? half - NUDGE : half | NUDGE;
+      rounder = negative_q ? below_half & -NUDGE : half | NUDGE;
     else rounder = half;
   endfunction
 
@@ -35,7 +35,7 @@ module systolab_scale #(
     if (enable_i) begin
       product_q  <= value_i * $signed({1'b0, multiplier_i});
       negative_q <= value_i[VALUE_BITS-1];
-      rounded_q  <= product_q + rounder(64'd1 << shift_i >> 1);
+      rounded_q  <= product_q + rounder(64'd1 << shift_i >> 1, ~(~64'd0 << shift_i) >> 1);
       scaled_o   <= rounded_q >>> shift_i;
     end
 endmodule

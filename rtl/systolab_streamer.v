@@ -10,7 +10,7 @@ module systolab_streamer #(
     input  wire           clear_i,
     output wire           ready_o,
     input  wire           take_i,
-    input  wire [`SL_JOB] job_i,         // these seven as systolab_folds gives them
+    input  wire [`SL_JOB] job_i,         // these eight as systolab_folds gives them
     input  wire [   25:0] v_i,
     input  wire [   25:0] h_i,
     input  wire [    9:0] rows_i,

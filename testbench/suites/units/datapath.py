@@ -131,7 +131,7 @@ async def mix(pins: Pins, target: Target, random: Random) -> None:
 @unit()
 async def combine(pins: Pins, target: Target, random: Random) -> None:
     """Sums and maxima over a few rows that come again at once, against a RAM that is slower."""
-    sum_bits, bits = pins.parameters["SUM_BITS"], pins.parameters["ACC_BITS"]
+    bits = pins.parameters["ACC_BITS"]
     rows = random.sample(range(1 << 16), 3)
     model = {row: np.zeros(target.cols, np.int64) for row in rows}
     ram = dict.fromkeys(rows, 0)
@@ -144,9 +144,9 @@ async def combine(pins: Pins, target: Target, random: Random) -> None:
         i |= {name: chance(random, 0.3) for name in ("pool", "maximum", "end")}
         await pins.drive(row=row, **i, **late)
         pins.expect(read=i["valid"] & i["combine"], **due.popleft())
-        fresh = np.array([number(random, bits if i["pool"] else sum_bits) for _ in model[row]])
+        fresh = np.array([number(random, bits) for _ in model[row]])
         late = {"sums": 0, "pooled": 0, "data": ram[row]}
-        late["pooled" if i["pool"] else "sums"] = pack(fresh, bits if i["pool"] else sum_bits)
+        late["pooled" if i["pool"] else "sums"] = pack(fresh, bits)
         due.append({"write": i["valid"], "end": i["end"]})
         if i["valid"]:
             joined = np.maximum(model[row], fresh) if i["maximum"] else model[row] + fresh
