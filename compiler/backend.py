@@ -10,6 +10,7 @@ from systolab.compiler.attributes import Attribute, Value
 from systolab.compiler.errors import InputError, Refusal
 from systolab.compiler.graph.ir import Graph
 from systolab.compiler.graph.operators import OPERATORS
+from systolab.compiler.hooks import blame
 from systolab.compiler.loops.ir import Block, Function
 from systolab.compiler.module import SYSTOLIC, Module
 from systolab.compiler.patterns import Form, Pattern, Rule
@@ -202,7 +203,7 @@ class Backend:
     def executor(self, engine: str) -> Executor:
         """The executor for that engine, or else the model's."""
         if found := self.executors.get(engine) or self.executors.get("model"):
-            return found
+            return blame(self.name, "its executor")(found)
         others = f", only for {', '.join(self.executors)}" if self.executors else ""
         raise self._misuse("add_executor", f"it has no executor for --on {engine}{others}")
 

@@ -5,14 +5,13 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from systolab.compiler.backend import Backend
 from systolab.compiler.errors import InputError, SystolabError
 
 _LIBRARIES = {"systolab", "numpy", "msgspec", *sys.stdlib_module_names}
 
 
 @contextmanager
-def blame(backend: Backend, hook: str) -> Iterator[None]:
+def blame(backend: str, hook: str) -> Iterator[None]:
     """Turns a crash in a user's code into an error. A crash in Systolab's own stays a crash."""
     try:
         yield
@@ -20,7 +19,7 @@ def blame(backend: Backend, hook: str) -> Iterator[None]:
         raise
     except Exception as error:
         if place := user_crash(error):
-            raise InputError(f"backend {backend.name}, {hook}: {place}") from error
+            raise InputError(f"backend {backend}, {hook}: {place}") from error
         raise
 
 

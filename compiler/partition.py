@@ -34,10 +34,10 @@ def match_patterns(module: Module, contexts: Sequence[Context], refused: Refused
                     found[names[-1]] = backend.name, Composite(pattern.name, names)
     reasons = {}
     for name in sorted(free, key=order.__getitem__):
-        op = graph.producer[name].op
-        found[name] = HOST, Composite(op, (name,))
+        node = graph.producer[name]
+        found[name] = HOST, Composite(node.op, (name,))
         reasons[name] = "; ".join(
-            objections[name].get(context.backend.name) or _unmatched(context.backend, op)
+            objections[name].get(context.backend.name) or _unmatched(context.backend, node)
             for context in contexts
         )
     regions = tuple(
@@ -71,7 +71,7 @@ def _objection(pattern: Pattern, match: Match, context: Context, refused: Refuse
         if reason := refused.get((backend.name, node.layer.name)):
             return f"{backend.subject} cannot run it: {reason}"
     for rule in pattern.rules:
-        with blame(backend, f"the rule {rule.sentence!r}"):
+        with blame(backend.name, f"the rule {rule.sentence!r}"):
             holds = rule.holds(match, context.target)
         if isinstance(holds, Refusal) or not holds:
             sentence = rule.text(context.target, context.attributes)
@@ -80,8 +80,12 @@ def _objection(pattern: Pattern, match: Match, context: Context, refused: Refuse
     return None
 
 
-def _unmatched(backend: Backend, op: str) -> str:
-    names = [pattern.name for pattern in backend.patterns.values() if op in pattern.form.ops]
-    if not names:
-        return f"{backend.subject} does not run {op}"
-    return f"{backend.subject} runs {op} only within its pattern for {' or '.join(names)}"
+def _unmatched(backend: Backend, node: Node) -> str:
+    patterns = [it for it in backend.patterns.values() if node.op in it.form.ops]
+    if not patterns:
+        part = f", which this {node.layer.op} needs" * (not node.layer.op.startswith(node.op))
+        return f"{backend.subject} does not run {node.op}{part}"
+    names = " or ".join(pattern.name for pattern in patterns)
+    others = sorted({op for pattern in patterns for op in pattern.form.ops} - {node.op})
+    company = f", with {', '.join(others)}" * bool(others)
+    return f"{backend.subject} runs {node.op} only in the form of its {names} pattern{company}"

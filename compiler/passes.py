@@ -9,6 +9,7 @@ from systolab.compiler.backend import Backend, Pass, Phase, Strategy
 from systolab.compiler.context import Context
 from systolab.compiler.errors import InputError, Refusal
 from systolab.compiler.folding import fold_constants
+from systolab.compiler.graph.ir import Graph
 from systolab.compiler.graph.verify import verify
 from systolab.compiler.hooks import blame
 from systolab.compiler.host import host_backend
@@ -19,6 +20,7 @@ from systolab.compiler.loops.verify import verify_function
 from systolab.compiler.module import HOST, Module, Progress, Region
 from systolab.compiler.partition import match_patterns
 from systolab.compiler.regions import merge_regions, outline_regions
+from systolab.compiler.tensor import TensorType
 from systolab.compiler.tosa import environment
 from systolab.compiler.tosa.passes import environment_for, validate_graph
 
@@ -112,7 +114,7 @@ class Compilation:
         return replace(module, regions=tuple(regions))
 
     def _run_on_graph(self, backend: Backend, entry: Pass, module: Module) -> Module:
-        with blame(backend, f"pass {entry.name}"):
+        with blame(backend.name, f"pass {entry.name}"):
             result = entry.run(module, self.context(backend.name, module))
         if not isinstance(result, Module):
             raise _wrong_result(backend, entry, result, "a Module")
@@ -123,7 +125,7 @@ class Compilation:
         for place, region in enumerate(regions):
             if region.backend != backend.name:
                 continue
-            with blame(backend, f"pass {entry.name}"):
+            with blame(backend.name, f"pass {entry.name}"):
                 result = entry.run(region.function, context)
             if isinstance(result, Function):
                 regions[place] = replace(region, function=result)
@@ -152,7 +154,7 @@ def _fold(module: Module) -> Module:
 
 
 def _apply_strategy(strategy: Strategy, context: Context, builder: BlockBuilder) -> Refusal | None:
-    with blame(context.backend, f"the strategy for {builder.node.op}"):
+    with blame(context.backend.name, f"the strategy for {builder.node.op}"):
         return strategy(builder, context)
 
 
@@ -175,6 +177,8 @@ def verify_module(module: Module, before: Module | None = None) -> None:
     """Raises InputError for the first fault in what is new since `before`."""
     if before is None or module.graph is not before.graph:
         verify(module.graph)
+    if before and _edges(module.graph) != _edges(before.graph):
+        raise InputError("the graph's inputs and outputs must keep their names and types")
     old = {region.name: region for region in before.regions} if before else {}
     for region in module.regions:
         was = old.get(region.name, Region("", "", ()))
@@ -184,6 +188,10 @@ def verify_module(module: Module, before: Module | None = None) -> None:
             verify_function(region.function, was.function)
     if module.regions:
         _check_cover(module)
+
+
+def _edges(graph: Graph) -> list[tuple[str, TensorType]]:
+    return [(name, graph.types[name]) for name in (*graph.inputs, *graph.outputs)]
 
 
 def _check_cover(module: Module) -> None:

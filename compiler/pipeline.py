@@ -156,10 +156,10 @@ def _generate_step(compilation: Compilation, module: Module, region: Region) -> 
     assert region.graph and region.function
     if backend.code_generator is None:
         raise InputError(f"backend {backend.name}, set_code_generator: it has no code generator")
-    with blame(backend, "its code generator"):
+    with blame(backend.name, "its code generator"):
         artefact = backend.code_generator.generate(region.function, context)
     if backend.cycle_cost:
-        with blame(backend, "its cycle cost"):
+        with blame(backend.name, "its cycle cost"):
             cycles = backend.cycle_cost(region.function, context)
         layers = {node.layer.name for node in region.graph.nodes}
         if not isinstance(cycles, Mapping) or not cycles.keys() <= layers:

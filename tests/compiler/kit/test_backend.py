@@ -126,6 +126,21 @@ def test_a_graph_pass_cannot_lose_a_region(backend):
         compile_with(backend)
 
 
+def test_a_graph_pass_cannot_change_the_outputs(backend):
+    def shorten(module, context):
+        return replace(module, graph=replace(module.graph, outputs=("a",)))
+
+    backend.add_graph_pass(Phase.PRE_PARTITIONING, shorten)
+    with pytest.raises(InputError, match="shorten: the graph's inputs and outputs must keep"):
+        compile_with(backend)
+
+
+def test_a_faulty_executor_is_named(backend):
+    backend.add_executor(lambda step, samples: samples[0], "icarus")
+    with pytest.raises(InputError, match="backend mine, its executor: IndexError"):
+        backend.executor("icarus")(compile_with(backend).steps[0], [])
+
+
 def test_missing_hooks_are_named():
     bare = Backend("bare")
     bare.add_pattern("abs", op("abs"))

@@ -132,7 +132,10 @@ def test_a_result_that_is_read_outside_ends_the_composite(compiled, interpreted)
     graph = net.finish([net.one("bitwise_not", inner), inner])
     steps, reasons = compiled(graph, backend)
     assert steps == ["host abs bitwise_not"]
-    assert reasons["abs"].startswith("mine runs abs only within its pattern for pair; the acc")
+    assert reasons["abs"].split("; ") == [
+        "mine runs abs only in the form of its pair pattern, with bitwise_not",
+        "the accelerator does not run abs",
+    ]
 
 
 def test_with_matmul_off_the_host_gives_the_same_outputs(compiled):
