@@ -142,3 +142,6 @@ SCALAR_OPERANDS = frozenset("input_zp output_zp weight_zp a_zp b_zp value".split
 
 CONSTANT_OPERANDS = SCALAR_OPERANDS | {"multiplier", "shift", "table"}
 """Operands that are constants, unless the environment has the extension `dynamic`."""
+
+CARRIERS = ("custom", "cond_if", "while_loop")
+"""Operators that only hand tensors to other code, whatever their types and ranks."""

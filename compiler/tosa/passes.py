@@ -63,9 +63,8 @@ def _node_violations(node: Node, graph: Graph, environment: Environment) -> Iter
 def _call(node: Node, graph: Graph) -> Call:
     def value(tensor: str) -> Value:
         type = graph.types[tensor]
-        return Value(
-            tensor, Type(type.dtype.replace("u", "i"), type.shape), tensor in graph.constants
-        )
+        signless = Type(type.dtype.replace("u", "i"), type.shape)
+        return Value(tensor, signless, is_constant=tensor in graph.constants)
 
     names = list(OPERATORS[node.op].operands)
     if names[0].startswith("*"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from systolab.compiler.tosa.call import Call
 from systolab.compiler.tosa.environment import PROFILES
-from systolab.compiler.tosa.operators import CONSTANT_OPERANDS
+from systolab.compiler.tosa.operators import CARRIERS, CONSTANT_OPERANDS
 
 _BY_ELEMENT = {
     "i4": "int4",
@@ -29,7 +29,6 @@ _I16_NEEDS_INT16 = frozenset(
 _INTEGERS_IN_EITHER_PROFILE = frozenset(
     "add sub intdiv logical_left_shift logical_right_shift const const_shape identity".split()
 )
-_UNTYPED = frozenset(("custom", "cond_if", "while_loop"))  # they only pass tensors on
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Need:
 
 def needs(call: Call) -> Iterator[Need]:
     """Everything that an environment must have for the call to be valid in it."""
-    if call.op not in _UNTYPED:
+    if call.op not in CARRIERS:
         yield from _type_needs(call)
     if call.op in _BY_OPERATOR:
         yield Need("the operator", (_BY_OPERATOR[call.op],))

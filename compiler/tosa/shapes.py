@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from systolab.compiler.tosa.call import Call
-from systolab.compiler.tosa.operators import SIGNATURES
+from systolab.compiler.tosa.operators import CARRIERS, SIGNATURES
 from systolab.compiler.tosa.program import Shape
 
 CONVOLUTIONS = ("conv2d", "conv3d", "depthwise_conv2d", "transpose_conv2d")
@@ -67,7 +67,7 @@ def result_shape(call: Call) -> Shape | None:
     op = call.op
     if op in BROADCASTS:
         return tuple(map(max, zip(*broadcast_shapes(call), strict=True)))
-    if not call.operands or op in ("custom", "cond_if", "while_loop"):
+    if not call.operands or op in CARRIERS:
         return None
     shape = next(iter(call.operands.values())).shape
     match op:

@@ -112,9 +112,8 @@ class _Converter:
         result = call.output
         if result.is_constant:
             data = _STAND_IN if result.data is None else result.data
-            self._constants[result] = _spread(
-                lambda: data, TensorType(result.shape, _dtype(result))
-            )
+            type = TensorType(result.shape, _dtype(result))
+            self._constants[result] = _spread(lambda: data, type)
         elif source and call.op in ("reshape", "identity"):
             self._constants[result] = source.reshaped(result.shape)
         elif source and call.op == "transpose":

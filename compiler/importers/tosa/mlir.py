@@ -11,7 +11,8 @@ from lark import Token
 
 from systolab.compiler.errors import InputError
 from systolab.compiler.importers.model import Problems, check_nesting
-from systolab.compiler.importers.tosa.syntax import Region, Signature, Statement, at, parse, place
+from systolab.compiler.importers.tosa.parsing import parse
+from systolab.compiler.importers.tosa.syntax import Region, Signature, Statement, at, place
 from systolab.compiler.importers.tosa.versions import why_unknown
 from systolab.compiler.tosa.environment import ATTRIBUTE, Environment, unsupported_version
 from systolab.compiler.tosa.operators import SIGNATURES

@@ -1,36 +1,28 @@
-"""Parses MLIR text into statements, which are the same whichever form the text has."""
+"""Turns MLIR's parse tree into statements, which are the same whichever form the text has."""
 
-import itertools
 import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
-from pathlib import Path
 from typing import Any
 
-from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
+from lark import Token, Tree
 from lark.exceptions import VisitError
 from lark.visitors import Transformer_NonRecursive
 
 from systolab.compiler.errors import InputError
-from systolab.compiler.importers.model import check_operator_count
 from systolab.compiler.importers.tosa import elements
 from systolab.compiler.tensor import Array
 from systolab.compiler.tosa.environment import ATTRIBUTE, Environment
 from systolab.compiler.tosa.program import DYNAMIC, SHAPE, Type, Value
 
-MAX_TOKENS = 2_000_000  # a constant of any size is one
-
-_TOKEN = re.compile(r'dense<[^>]*+|"[^"\n]*+"?|[\w.%]++|\S')
+_ESCAPES = {b"n": b"\n", b"t": b"\t"}
 _TENSOR = re.compile(r"tensor<\s*+(\*\s*x|(?:(?:[0-9]{1,18}|\?)\s*x\s*)*+)(.+)>", re.DOTALL)
 _SHAPE = re.compile(r"!tosa\.shape<\s*([0-9]{1,9})\s*>")
 _ARRAY = re.compile(r"array<\s*i[0-9]+\s*(?::((?:\s*-?[0-9]{1,19}\s*(?:,|(?=>)))++))?>")
 _ENUM = re.compile(r"#tosa(?:\.\w+<|<\w+\s)\s*(\w+)\s*>")
 _RESOURCE = re.compile(r'(?<![\w.$-])([\w.$-]++|"[^"\n]*+")\s*+:\s*+"0x([^"\n]*+)"')
-_OPERATOR = re.compile(r'\s*(?:%[^=\n]*=)?\s*"?(\w+)\.([\w.]+)')
-_SHOWN_AS = {"VALUE": "a %value", "NAME": "a name", "$END": "the end of the file"}
 
 
 @dataclass(frozen=True)
@@ -72,56 +64,19 @@ def at(token: Token) -> Iterator[None]:
         raise InputError(f"{place(token)}: {error}") from None
 
 
-def parse(text: str) -> list[Statement]:
-    check_operator_count(len(re.findall(r'=\s*+"?tosa\.', text)))
-    if any(itertools.islice(_TOKEN.finditer(text), MAX_TOKENS, None)):
-        raise InputError(f"it is too long: the limit is {MAX_TOKENS:,} words and signs")
-    parser = _parser().parse_interactive(text)
+def statements(top_level: list[Any]) -> list[Statement]:
+    """The statements among the trees and tokens at the top of a parsed file."""
+    builder = _Builder(top_level)
     try:
-        items = parser.resume_parse().children  # type: ignore[no-untyped-call]
-        builder = _Builder(items)
-        built = [builder.transform(item) for item in items if isinstance(item, Tree)]
-    except UnexpectedInput as error:
-        wanted = parser.accepts()  # type: ignore[no-untyped-call]
-        raise InputError(_syntax_error(error, text, wanted)) from None
+        return _all([builder.transform(tree) for tree in _all(top_level, Tree)], Statement)
     except VisitError as error:
         raise error.orig_exc from None
-    return [item for item in built if isinstance(item, Statement)]
-
-
-@cache
-def _parser() -> Lark:
-    return Lark(Path(__file__).with_name("mlir.lark").read_text(), parser="lalr")
-
-
-def _syntax_error(error: UnexpectedInput, text: str, terminals: set[str]) -> str:
-    at, line, column = error.pos_in_stream or 0, max(error.line, 1), max(error.column, 1)
-    where = f"line {line}, column {column}"
-    is_last = isinstance(error, UnexpectedToken) and error.token.type == "$END"
-    if is_last or (text.find("\n", at) < 0 and not text.rstrip().endswith(("}", ")"))):
-        return f"{where}: the file ends too soon after this"
-    operator = _OPERATOR.match(text, at - column + 1, at + 200)
-    if operator and operator[1] not in ("tosa", "func", "builtin"):
-        return f"{where}: {operator[1]}.{operator[2]} is not a TOSA operator"
-    wanted = sorted(map(_shown, terminals))
-    hint = f"; expected {' or '.join(wanted)}" if 0 < len(wanted) <= 4 else ""
-    found = text[at : at + 24].partition("\n")[0]
-    return f"{where}: cannot read {found!r}{hint}"
-
-
-def _shown(terminal: str) -> str:
-    if terminal in _SHOWN_AS:
-        return _SHOWN_AS[terminal]
-    pattern = _parser().get_terminal(terminal).pattern
-    return repr(pattern.value) if pattern.type == "str" else terminal.lower().replace("_", " ")
 
 
 def _unquoted(text: str) -> str:
     def byte(escape: re.Match[bytes]) -> bytes:
         code = escape[1]
-        return (
-            bytes([int(code, 16)]) if len(code) == 2 else {b"n": b"\n", b"t": b"\t"}.get(code, code)
-        )
+        return bytes([int(code, 16)]) if len(code) == 2 else _ESCAPES.get(code, code)
 
     if not text.startswith('"'):
         return str(text)

@@ -7,7 +7,7 @@ import pytest
 
 from systolab.compiler.errors import CheckError, InputError
 from systolab.compiler.graph.text import format_graph
-from systolab.compiler.importers.tosa import import_tosa, syntax
+from systolab.compiler.importers.tosa import import_tosa, parsing
 from systolab.compiler.importers.tosa.mlir import read_mlir
 from systolab.compiler.tosa.environment import Environment, attach
 from systolab.compiler.tosa.program import Program
@@ -240,7 +240,7 @@ def test_all_unknown_operators_are_named_at_once(convolution):
     ids=["nesting", "operators", "tokens", "axes"],
 )
 def test_limits(monkeypatch, text, message):
-    monkeypatch.setattr(syntax, "MAX_TOKENS", 10_000)
+    monkeypatch.setattr(parsing, "MAX_TOKENS", 10_000)
     with pytest.raises(InputError, match=message):
         read_mlir(text)
 
