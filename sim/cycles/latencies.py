@@ -1,4 +1,4 @@
-"""The numbers that set the hardware's timing. Each that rtl/ names has the same name there."""
+"""The numbers that set the hardware's timing. Those that rtl/ names have the same names."""
 
 from systolab.compiler.target import Target
 

@@ -1,0 +1,25 @@
+import re
+from pathlib import Path
+
+from systolab.compiler.systolic.registers import COUNTERS, STATES
+from systolab.rtl.headers import generated_files
+from systolab.rtl.sources import RTL_FOLDER
+from systolab.sim.cycles import latencies
+from systolab.sim.timing import EVENTS
+
+
+def test_generated_files_are_not_stale():
+    for path, text in generated_files(Path(__file__).resolve().parents[2]).items():
+        assert path.read_text("utf-8") == text, "run `python -m systolab.rtl.headers`"
+
+
+def test_latencies_have_one_name_and_one_value():
+    header = (RTL_FOLDER / "systolab.vh").read_text()
+    numbers = dict(re.findall(r"^`define SL_(\w+) (\d+)$", header, re.MULTILINE))
+    del numbers["RAISED"]
+    assert len(numbers) > 10
+    assert numbers == {name: str(getattr(latencies, name)) for name in numbers}
+
+
+def test_every_event_has_a_counter():
+    assert ("cycles", *STATES, *EVENTS) == COUNTERS
