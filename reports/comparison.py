@@ -6,7 +6,7 @@ from systolab.compiler.target import Target
 from systolab.reports.explain import BUFFER_NAMES, capacity, needed
 from systolab.reports.figures import chart
 from systolab.reports.figures.chart import Chart
-from systolab.reports.figures.layers import cause_bars, costliest, row_figure, stacked_bars
+from systolab.reports.figures.layers import bar_of, cause_bars, costliest, row_figure, stacked_bars
 from systolab.reports.wording import count, figures, setting, size
 from systolab.sim.result import LayerResult, Result
 from systolab.sim.timing import CAUSES
@@ -83,8 +83,8 @@ def findings(a: Result, b: Result) -> list[str]:
 def comparison_chart(pairs: list[LayerPair]) -> Chart:
     places, cut = costliest([max(pair.cycles) for pair in pairs])
     shown = [pairs[place] for place in places]
-    figure, (left, right) = row_figure([chart.label(pair.name) for pair in shown], [3, 1], bars=2)
-    causes = [side.final_causes if side else {} for pair in shown for side in (pair.a, pair.b)]
+    figure, (left, right) = row_figure(chart.labels([pair.name for pair in shown]), [3, 1], bars=2)
+    causes = [bar_of(side) if side else {} for pair in shown for side in (pair.a, pair.b)]
     rows = [row + shift for row in range(len(shown)) for shift in (-0.19, 0.19)]
     keys = cause_bars(left, causes, rows, thickness=0.33)
     left.set_xlabel("time (cycles): A above, B below")

@@ -55,6 +55,11 @@ def external_bytes(events: Counts, direction: str = "") -> int:
     )
 
 
+def channel_bytes(events: Counts) -> int:
+    """Reads and writes have a channel each, so the busier one sets the bus's time."""
+    return max(external_bytes(events, "read"), external_bytes(events, "write"))
+
+
 def capacity(target: Target, buffer: str) -> int:
     return int(getattr(target, f"{buffer}_kib")) * KIB
 
@@ -72,6 +77,10 @@ def _explain(layer: LayerResult, target: Target) -> Explanation:
 
 
 def _limit(layer: LayerResult, target: Target) -> tuple[str, str]:
+    if not layer.on_accelerator:
+        return f"the backend {layer.placement}", (
+            f"It runs on the backend {layer.placement}, which gives no cause for its cycles."
+        )
     utilisation = layer.utilisation(target) or 0
     losses = {cause: lost for cause, lost in layer.final_causes.items() if cause != "useful"}
     cause = max(losses, key=losses.__getitem__, default="control")
@@ -90,8 +99,7 @@ def _limit(layer: LayerResult, target: Target) -> tuple[str, str]:
 
 
 def _bus_bytes(layer: LayerResult) -> int:
-    """Reads and writes have a channel each, so the busier one counts."""
-    return max(external_bytes(layer.events or {}, way) for way in ("read", "write"))
+    return channel_bytes(layer.events or {})
 
 
 def _bus_cycles(layer: LayerResult, target: Target) -> int:
@@ -157,17 +165,21 @@ def _idle_cells(layer: LayerResult, target: Target, share: str) -> str:
             f"{opening}: {_column_tiles(layer, target)}; a number of columns that divides the "
             "number of filters would help."
         )
-    fill = percent(array.filled_slots / (array.filled_slots + array.idle_row_slots))
+    filled = array.filled_slots / (array.filled_slots + array.idle_row_slots)
+    fill = percent(filled)
     if array.depthwise:
         return (
             f"{opening}: a depthwise filter has only its own taps to put in a column, which leaves "
             f"the {target.rows} rows {fill} full; more columns would help, and more rows would not."
         )
-    depth = f"its {shape.depth:,} products for each output" if shape else "its folds"
-    return (
-        f"{opening}: {depth} leave the {target.rows} rows {fill} full; an array with fewer rows "
-        "and more columns would help."
-    )
+    folds = f"its folds of {target.rows} rows are {fill} full"
+    if shape and shape.depth and filled:
+        folds = (
+            f"the {shape.depth:,} products of an output take "
+            f"{count(round(shape.depth / filled / target.rows), 'fold')} of {target.rows} rows, "
+            f"{fill} full"
+        )
+    return f"{opening}: {folds}; an array with fewer rows and more columns would help."
 
 
 def _weight_load(layer: LayerResult, target: Target, share: str) -> str:
@@ -180,6 +192,11 @@ def _weight_load(layer: LayerResult, target: Target, share: str) -> str:
 
 
 def _fill_drain(layer: LayerResult, target: Target, share: str) -> str:
+    if layer.array and layer.array.depthwise:
+        return (
+            f"Filling the array costs {share} of its cycles: a depthwise filter streams the border "
+            "of each tile before it has an output; more columns would help, and more rows not."
+        )
     return (
         f"Filling and draining the array costs {share} of its cycles: the layer is short beside a "
         f"pipeline of {target.rows} rows and {target.cols} columns, so a larger batch would help "
@@ -232,13 +249,15 @@ def _padding(layer: LayerResult, target: Target, said: str) -> str | None:
     array = layer.array
     if array is None or not (idle := array.idle_column_slots + array.idle_row_slots):
         return None
-    parts = []
+    places = {}
     if array.idle_column_slots:
         tiles = _column_tiles(layer, target)
-        why = "" if tiles in said else f" ({tiles})"
-        parts.append(f"{array.idle_column_slots:,} in idle columns{why}")
+        places["idle columns" if tiles in said else f"idle columns ({tiles})"] = (
+            array.idle_column_slots
+        )
     if array.idle_row_slots:
-        parts.append(f"{array.idle_row_slots:,} in idle rows")
+        places["idle rows"] = array.idle_row_slots
+    parts = (f"{'all' if n == idle else f'{n:,}'} in {place}" for place, n in places.items())
     return (
         f"Beside its {layer.macs:,} MACs, the array spends {idle:,} on padding: {listing(parts)}."
     )

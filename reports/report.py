@@ -6,7 +6,7 @@ from pathlib import Path
 from systolab.compiler.errors import InputError
 from systolab.reports import comparison
 from systolab.reports.energy import EnergyTable, estimate_energy
-from systolab.reports.explain import by_limit, explain, external_bytes
+from systolab.reports.explain import by_limit, channel_bytes, explain, external_bytes
 from systolab.reports.figures.chart import Chart, style
 from systolab.reports.figures.layers import cycles_chart, memory_chart
 from systolab.reports.figures.scatter import Pair, Work, agreement_chart, roofline_chart
@@ -103,11 +103,11 @@ def _charts(result: Result) -> list[Chart]:
             str(number),
             layer.op,
             layer.macs,
-            external_bytes(layer.events or {}),
+            channel_bytes(layer.events or {}),
             layer.final_cycles,
         )
         for number, layer in timed.items()
-        if layer.macs
+        if layer.macs and layer.on_accelerator
     ]
     if works:
         roof = (result.target.multipliers, result.target.bus_bytes)

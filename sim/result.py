@@ -64,6 +64,11 @@ class LayerResult:
     peers: Counts = field(default_factory=dict)  # other tools' cycles, by the tool's name
 
     @property
+    def on_accelerator(self) -> bool:
+        """Another backend's layer may have cycles too, but they have no causes or events."""
+        return self.placement == "accelerator"
+
+    @property
     def final_cycles(self) -> int:
         """The RTL's cycles where it ran, else the model's."""
         return (self.cycles if self.rtl_cycles is None else self.rtl_cycles) or 0
@@ -75,7 +80,7 @@ class LayerResult:
     def utilisation(self, target: Target) -> float | None:
         """MACs over multipliers × cycles. Work begun in the layer before cannot lift it past 1."""
         slots = self.final_cycles * target.multipliers
-        return min(1.0, self.macs / slots) if slots else None
+        return min(1.0, self.macs / slots) if slots and self.on_accelerator else None
 
 
 @dataclass(frozen=True)

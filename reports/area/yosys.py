@@ -14,7 +14,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import loky  # type: ignore[import-untyped]
+import loky
 import platformdirs
 
 from systolab.compiler.errors import InputError, ToolError

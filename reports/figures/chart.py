@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ CAUSE_COLOURS = {
     "control": "#444b55",
 }
 
+_LONGEST = 32  # letters of a name
 _STYLE: dict[str, Any] = {
     "font.family": "sans-serif",
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
@@ -115,16 +117,25 @@ def new_figure(height: float) -> Figure:
 
 
 def legend_above(figure: Figure, handles: Sequence[Artist], columns: int | None = None) -> None:
-    labels = [str(handle.get_label()) for handle in handles]
-    figure.legend(handles, labels, loc="outside upper center", ncols=columns or len(handles))
+    texts = [str(handle.get_label()) for handle in handles]
+    fitting = len(handles) if len(handles) <= len(CAUSE_COLOURS) else 4
+    figure.legend(handles, texts, loc="outside upper center", ncols=columns or fitting)
 
 
-def label(text: str, longest: int = 30) -> str:
+def label(text: str, longest: int = _LONGEST) -> str:
     """A user's text as a figure can draw it: on one line, and cut in the middle if it is long."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)
     if len(text) > longest:
-        text = f"{text[: longest // 2]}…{text[-((longest - 1) // 2) :]}"
+        text = f"{text[: longest - longest // 4 - 1]}…{text[-(longest // 4) :]}"
     return f" {text}" if text.startswith("_") else text  # a legend would leave it out
+
+
+def labels(names: Sequence[str]) -> list[str]:
+    """Where names are too long, the folders that all those share go first: `model/`, say."""
+    long = [name.split("/")[:-1] for name in names if len(name) > _LONGEST]
+    levels = takewhile(lambda level: len(set(level)) == 1 < len(level), zip(*long, strict=False))
+    shared = "".join(f"{level[0]}/" for level in levels)
+    return [label(name.removeprefix(shared)) for name in names]
 
 
 def plain_ticks(axis: Axis, most: int = 5) -> None:

@@ -17,6 +17,7 @@ from systolab.sim.timing import CAUSES
 
 MOST_ROWS = 120
 
+_ELSEWHERE = "another backend"
 _TRAFFIC = {
     "external_read_weight": ("weights", chart.BLUE),
     "external_read_activation": ("activations in", chart.ORANGE),
@@ -29,7 +30,7 @@ _TRAFFIC = {
 def cycles_chart(result: Result) -> Chart:
     layers, cut = _shown(result)
     figure, (left, right) = row_figure(_names(layers), [4, 1])
-    keys = cause_bars(left, [layer.final_causes for layer in layers.values()])
+    keys = cause_bars(left, [bar_of(layer) for layer in layers.values()])
     utilisations = [layer.utilisation(result.target) or 0 for layer in layers.values()]
     _share_bars(right, utilisations, "utilisation\n(% of multipliers)", chart.BLUE)
     chart.legend_above(figure, keys)
@@ -130,8 +131,15 @@ def cause_bars(
         (label, chart.CAUSE_COLOURS[cause]): [row.get(cause, 0) for row in causes]
         for cause, label in CAUSES.items()
     }
+    if any(elsewhere := [row.get(_ELSEWHERE, 0) for row in causes]):
+        series[_ELSEWHERE, chart.ORANGE] = elsewhere
     axes.set_xlabel("time (cycles)")
     return stacked_bars(axes, series, rows, thickness)
+
+
+def bar_of(layer: LayerResult) -> Mapping[str, float]:
+    """The parts of a layer's bar, for `cause_bars`."""
+    return layer.final_causes if layer.on_accelerator else {_ELSEWHERE: layer.final_cycles}
 
 
 def costliest(costs: Sequence[int]) -> tuple[list[int], str]:
@@ -149,7 +157,8 @@ def _shown(result: Result) -> tuple[dict[int, LayerResult], str]:
 
 
 def _names(layers: Mapping[int, LayerResult]) -> list[str]:
-    return [f"{chart.label(layer.name)} #{number}" for number, layer in layers.items()]
+    names = chart.labels([layer.name for layer in layers.values()])
+    return [f"{name} #{number}" for name, number in zip(names, layers, strict=True)]
 
 
 def _share_bars(axes: Axes, shares: Sequence[float], caption: str, colour: str) -> None:

@@ -22,12 +22,12 @@ class Work:
     tag: str  # what is written beside its mark
     group: str  # what the legend calls its colour
     macs: int
-    external_bytes: int
+    bus_bytes: int  # on the busier of the read and write channels
     cycles: int
 
     @property
     def place(self) -> tuple[float, float]:
-        return self.macs / max(1, self.external_bytes), self.macs / self.cycles
+        return self.macs / max(1, self.bus_bytes), self.macs / self.cycles
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,16 @@ def roofline_chart(works: Sequence[Work], roofs: Iterable[tuple[int, int]], capt
     figure = chart.new_figure(3.1)
     axes = figure.subplots()
     axes.set(
-        xscale="log", xlim=(left, right), xlabel="intensity (MACs per byte of external memory)"
+        xscale="log",
+        xlim=(left, right),
+        xlabel="intensity (MACs per byte on the bus’s busier channel)",
     )
     axes.set(yscale="log", ylim=(min(up) / 2, roofs[-1][0] * 2.5), ylabel="speed (MACs per cycle)")
     for peak, bus in roofs:
         axes.plot([left, peak / bus, right], [left * bus, peak, peak], color=chart.GREY, lw=1)
     for peak in {peak for peak, _ in roofs}:
         axes.annotate(
-            f"{peak:,} multipliers", (right, peak), **_offset(3), ha="right", color=chart.GREY
+            f"{peak:,} multipliers", (right, peak), **_offset(4), ha="right", color=chart.GREY
         )
 
     buses = " or ".join(map(str, sorted({bus for _, bus in roofs})))
@@ -75,9 +77,9 @@ def roofline_chart(works: Sequence[Work], roofs: Iterable[tuple[int, int]], capt
         f"{caption} Under the slope, the bus limits the speed; under the flat part, the "
         "multipliers do. The further below the roof, the more is lost to something else.",
         figure,
-        ["name", "group", "macs", "external_bytes", "cycles", "macs_per_byte", "macs_per_cycle"],
+        ["name", "group", "macs", "bus_bytes", "cycles", "macs_per_byte", "macs_per_cycle"],
         [
-            [work.name, work.group, work.macs, work.external_bytes, work.cycles, *work.place]
+            [work.name, work.group, work.macs, work.bus_bytes, work.cycles, *work.place]
             for work in works
         ],
     )

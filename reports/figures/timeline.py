@@ -20,7 +20,8 @@ _COLOURS = {
 
 
 def timeline_chart(result: Result, timeline: Timeline) -> Chart:
-    total = result.final_cycles
+    spans = [layer.final_cycles * layer.on_accelerator for layer in result.layers]
+    total = max(1, sum(spans))
     edges = np.unique(np.linspace(0, total, _SLICES + 1).round()).astype(np.int64)
     figure = chart.new_figure(2.0)
     axes = figure.subplots()
@@ -38,13 +39,11 @@ def timeline_chart(result: Result, timeline: Timeline) -> Chart:
             edges[changes], floor, heights[changes], step="post", color=_COLOURS[unit], lw=0
         )
 
-    elapsed = 0
-    for number, layer in enumerate(result.layers, 1):
-        if layer.final_cycles > total * 0.009 * (1 + len(str(number))):
-            axes.text(elapsed + layer.final_cycles / 2, -0.7, str(number), ha="center", size=6.5)
-        elapsed += layer.final_cycles
-    ends = np.unique(np.cumsum([layer.final_cycles for layer in result.layers]))
-    axes.vlines(ends, -1.05, len(Unit), color=chart.GREY, lw=0.4, alpha=0.6)
+    ends = np.cumsum(spans)
+    for number, (span, end) in enumerate(zip(spans, ends, strict=True), 1):
+        if span > total * 0.007 * (1 + len(str(number))):
+            axes.text(end - span / 2, -0.7, str(number), ha="center", size=6.5)
+    axes.vlines(np.unique(ends), -1.05, len(Unit), color=chart.GREY, lw=0.4, alpha=0.6)
     axes.set(xlim=(0, total), ylim=(len(Unit) - 0.5, -1.05), xlabel="time (cycles)")
     axes.set_yticks([-0.8, *range(len(Unit))], ["layer", *names])
     axes.tick_params(axis="y", length=0, labelsize=7)

@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from systolab.reports.explain import external_bytes
+from systolab.reports.explain import channel_bytes
 from systolab.reports.figures import chart
 from systolab.reports.figures.chart import Chart
 from systolab.reports.figures.layers import cause_bars, row_figure
@@ -66,7 +66,7 @@ def short_names(models: Sequence[str]) -> dict[str, str]:
 
 
 def _work(point: Point, axis: str) -> Work:
-    traffic = external_bytes(point.outcome.events)
+    traffic = channel_bytes(point.outcome.events)
     group = PurePath(point.model).name
     return Work(point.name, point.value(axis), group, point.outcome.macs, traffic, point.cycles)
 

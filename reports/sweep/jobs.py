@@ -69,7 +69,7 @@ def do_job(evaluate: Evaluate, job: Job) -> Outcome:
         result.cycles.model,
         result.cycles.rtl,
         result.macs.accelerator,
-        result.macs.total - result.macs.accelerator,
+        sum(layer.macs for layer in result.layers if layer.placement == "host"),
         result.causes,
         result.final_events,
     )

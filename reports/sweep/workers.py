@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, as_completed
 from contextlib import contextmanager
 
-import loky  # type: ignore[import-untyped]
+import loky
 
 from systolab.compiler.errors import InputError, ToolError
 from systolab.reports.sweep.jobs import Evaluate, Job, Outcome, do_job, source_hash

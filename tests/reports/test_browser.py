@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
+import systolab
 from systolab.reports.report import write_comparison, write_report
+from systolab.reports.sweep.report import write_sweep_report
 
 BROWSER = next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
@@ -55,3 +57,17 @@ def test_a_comparison(made_up, tmp_path):
     assert NAMES[0] in check(page, figures=1)
     faults = " ".join(opened(page, "text { font-size: 30px !important }")["faults"])
     assert "overlap" in faults and "cut off" in faults, "the check must be able to fail"
+
+
+@pytest.mark.parametrize(
+    "model", ["zoo:resnet8", pytest.param("zoo:mobilenet_v2", marks=pytest.mark.slow)]
+)
+def test_a_real_network(model, tmp_path):
+    assert "limited by" in check(write_report(systolab.estimate(model), tmp_path), figures=4)
+
+
+def test_a_sweep(tmp_path):
+    models = ["gemm:m=64,n=17,k=64", "gemm:m=1,n=256,k=256"]
+    axes = {"dim": "4,8,16x8,32", "settings": ["bus_bytes=4,12,16"]}
+    sweep = systolab.sweep(models, **axes, max_area_mm2=2, jobs=1, out=tmp_path)
+    assert "The fastest design" in check(write_sweep_report(sweep, tmp_path), figures=6)

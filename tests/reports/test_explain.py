@@ -71,7 +71,11 @@ def test_a_buffer_that_is_too_small_is_not_said_to_hold_the_layer():
         ("conv2d:in=32x32x32,out=32,kernel=3x3", "the multipliers", "only a larger array"),
         ("conv2d:in=28x28x64,out=64,kernel=3x3,groups=64,stride=2", "idle cells", "depthwise"),
         ("gemm:m=1,n=64,k=4096", "weight load", "serves one output"),
-        ("conv2d:in=32x32x1,out=64,kernel=5x5", "idle cells", "25 products for each output"),
+        (
+            "conv2d:in=32x32x1,out=64,kernel=5x5",
+            "idle cells",
+            "25 products of an output take five folds",
+        ),
     ],
 )
 def test_the_limit_is_named(layer, limit, words):

@@ -94,6 +94,17 @@ def test_a_result_with_nothing_timed_still_has_its_placement(made_up, tmp_path, 
     assert "<svg" not in page
 
 
+def test_another_backends_cycles_are_drawn_but_not_blamed_on_the_array(made_up, tmp_path):
+    result = made_up(["one"])
+    theirs = LayerResult("two", "conv2d", "my_hw", None, 9000, 50_000, causes={"useful": 0})
+    total = result.cycles.model + 50_000
+    result = replace(result, layers=(*result.layers, theirs), cycles=Cycles(total))
+    page = write_report(result, tmp_path).read_text()
+    assert "It runs on the backend my_hw" in page
+    assert "another backend</text>" in page
+    assert theirs.utilisation(result.target) is None
+
+
 def test_a_comparison_pairs_layers_by_name(made_up, tmp_path):
     a, b = made_up(["one", "two"]), made_up(["two", "three"], seed=1, weight_kib=64)
     save_result(a, tmp_path / "a")

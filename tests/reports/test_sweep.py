@@ -29,7 +29,10 @@ def made_up_result(job):
         job.model,
         job.target,
         Macs(MACS, macs),
-        (LayerResult("layer", "conv2d", "accelerator", None, macs, cycles, causes=causes),),
+        (
+            LayerResult("layer", "conv2d", "accelerator", None, macs, cycles, causes=causes),
+            LayerResult("rest", "conv2d", "host", "it is disabled", MACS - macs, 0),
+        ),
         Cycles(cycles, cycles if job.on_rtl else None),
         Events({"macs": macs, "weight_read": 9000, "external_read_weight": 8192}),
     )
