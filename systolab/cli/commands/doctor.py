@@ -1,5 +1,6 @@
 """`systolab doctor`."""
 
+import re
 from argparse import Namespace
 from importlib import metadata
 
@@ -21,16 +22,22 @@ def main(options: Namespace) -> int:
     console.say()
     rows, remedies = [], []
     for tool in survey():
-        rows.append((tool.name, tool.purpose, tool.version or "missing"))
+        rows.append((tool.name, tool.purpose, _brief(tool.version) if tool.version else "missing"))
         remedies += [tool.problem] if tool.problem else []
     for extra, (package, purpose) in EXTRAS.items():
         try:
             rows.append((package, purpose, metadata.version(package)))
         except metadata.PackageNotFoundError:
             rows.append((package, purpose, "missing"))
-            remedies.append(f'To get {package}, run `pip install ".[{extra}]"` in the checkout')
+            remedies.append(f"To get {package}, run `pip install 'systolab[{extra}]'`")
     console.table(("Tool", "Purpose", "Found"), rows)
     console.say()
     for remedy in remedies or ["Nothing is missing."]:
         console.say(remedy, lines=True)
     return 0
+
+
+def _brief(version: str) -> str:
+    """The number alone, without the tool's name and the details of its build."""
+    number = re.search(r"\d+\.\S+", version)
+    return number[0] if number else version
