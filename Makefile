@@ -42,8 +42,9 @@ lint: view icarus verilator ## Check style, types and the Verilog
 	$(BIN)/mypy -p systolab -p benchmarks
 	$(BIN)/pytest --quiet tests/rtl/test_lint.py
 
-regress: setup ## Run the cocotb suites (MODEL, DIM, SIM, WAVES=1, COCOTB_*)
+regress: setup ## Run the cocotb suites (MODEL, DIM, SIM, WAVES=1, COCOTB_*); unless narrowed, 2,000 random programs too
 	$(SYSTOLAB) regress $(if $(MODEL),"$(MODEL)") --on $(SIM) --out "$(OUT)" $(DIM_OPTION)
+	$(if $(MODEL)$(DIM)$(COCOTB_TEST_FILTER),,$(BIN)/pytest -n auto -m slow tests/testbench/test_campaign.py)
 
 mutate: setup ## Plant faults in the RTL, and count those that the suites catch
 	$(SYSTOLAB) mutate --out "$(OUT)"

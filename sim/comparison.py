@@ -1,6 +1,6 @@
 """Compares what the steps of a program computed with the golden model, value by value."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from systolab.compiler.module import HOST
 from systolab.compiler.program import Program, Step, Tensors
 from systolab.compiler.systolic.binary import Binary
 from systolab.compiler.tensor import Array
-from systolab.sim.functional import InnerTensor
+from systolab.sim.functional import Values
 from systolab.sim.golden import evaluate
 from systolab.sim.result import Compared
 
@@ -51,11 +51,12 @@ class Comparison:
         step: Step,
         sample: int,
         whole: Tensors,
-        inner: Mapping[str, InnerTensor] | None = None,
+        device: Values | None = None,
     ) -> None:
         """Takes tensors that the step made in full, and those of which it may have made a part."""
         golden = self._golden[sample]
-        seen = [(name, part.values, part.written) for name, part in (inner or {}).items()]
+        inner = device.tensors if device else {}
+        seen = [(name, part.values, part.written) for name, part in inner.items()]
         seen += [(name, np.ravel(value), np.ones(1, bool)) for name, value in whole.items()]
         masks: dict[str, Array] = {}  # for each element: was it seen, and was it wrong
         for name, got, written in seen:
@@ -68,7 +69,10 @@ class Comparison:
             mask[1, : got.size] |= wrong
             if wrong.any():
                 self._wrong_tensors.add(_source(step.graph, name))
-                self._first = self._first or self._describe(step, sample, name, got, wrong)
+                if self._first is None:
+                    self._first = self._describe(step, sample, name, got, wrong)
+                    if device and (origin := device.origin(name, int(wrong.argmax()))):
+                        self._first += f", in {origin}"
         if step.backend != HOST:
             self._values += sum(int(np.count_nonzero(mask[0])) for mask in masks.values())
             self._mismatches += sum(int(np.count_nonzero(mask[1])) for mask in masks.values())

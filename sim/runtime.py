@@ -81,7 +81,7 @@ def execute(
             if run.timing is not None:
                 timings[place] = run.timing
             for sample, values in enumerate(run.values):
-                comparison.check(step, sample, values.outputs, values.tensors)
+                comparison.check(step, sample, values.outputs, values)
                 made.append(values.outputs)
         else:
             for sample, outcome in enumerate(engine.executors[step.backend](step, inputs)):

@@ -69,6 +69,6 @@ def _run_network(target: Target, seed: int, run: Callable[[Case], Values]) -> No
     for step in program.steps:
         if isinstance(step.artefact, Binary):
             values = run(Case(step.artefact, golden))
-            comparison.check(step, 0, values.outputs, values.tensors)
+            comparison.check(step, 0, values.outputs, values)
     if comparison.failures:
         raise CheckError("\n".join(comparison.failures))

@@ -36,7 +36,7 @@ all: $(STARTS)
 $(STARTS): check.vvp
 \tcd $@ && vvp -n ../check.vvp $(if $(WAVES),+waves)
 
-check.vvp: $(SOURCES) $(wildcard */*.vh)
+check.vvp: $(SOURCES) $(wildcard rtl/*.vh bench/*.vh)
 \tiverilog -g2005 -Irtl -Ibench -s systolab_check -o $@ $(SOURCES)
 \t@echo '# {mark}' >> $@
 """

@@ -29,8 +29,8 @@ from systolab.testbench.trials import Trials
 from systolab.testbench.waves import waves_window
 
 # A second of simulation does this many cycles × (multipliers + OVERHEAD_CELLS), roughly.
-CELL_CYCLES = {"icarus": 800_000, "verilator": 150_000_000}
-OVERHEAD_CELLS = 200
+CELL_CYCLES = {"icarus": 400_000, "verilator": 65_000_000}
+OVERHEAD_CELLS = 80
 SHARE_SECONDS = 5  # the least work that is worth a simulator of its own
 PROGRESS_SECONDS = 0.2
 

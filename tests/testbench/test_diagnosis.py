@@ -2,14 +2,18 @@
 
 import re
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import systolab
 from systolab.cli import main
-from systolab.compiler.systolic.isa import Post, Store
+from systolab.compiler.systolic.encoding import encode
+from systolab.compiler.systolic.isa import Conv, Post, Store
 from systolab.compiler.target import Target
+from systolab.sim.comparison import Comparison
+from systolab.sim.functional import execute
 from systolab.testbench.tools import tool_environment
 from systolab.testbench.verification import Simulation, verify
 
@@ -171,3 +175,25 @@ def test_a_retimed_load_unit_passes_on_values_with_its_own_cycles(planted, edite
     result = systolab.load_result(tmp_path / "out")
     assert result.cycles.rtl > result.cycles.model
     assert sum(layer.rtl_cycles for layer in result.layers) == result.cycles.rtl
+
+
+def test_an_address_fault_in_the_program_is_put_in_its_layer_and_instruction(four_layers):
+    """The RTL and the instruction-level model agree on this one; only the golden model objects."""
+    program, inputs = four_layers
+    (step,) = program.steps
+    code = [replace(instruction) for instruction in step.artefact.instructions]
+    layer = step.artefact.layers.index("conv2")
+    conv, post = (
+        next(n for n, i in enumerate(code) if isinstance(i, kind) and i.layer == layer)
+        for kind in (Conv, Post)
+    )
+    code[conv].step_x = 0
+    binary = replace(step.artefact, code=encode(code))
+    (values,) = execute(binary, program.target, [inputs])
+    comparison = Comparison(program, [inputs])
+    comparison.check(step, 0, values.outputs, values)
+    assert re.fullmatch(
+        rf"layer conv2 differs .* at \[0, 0, 1, 0\], .* in instruction {post} \(post, layer conv2\)"
+        r"; later tensors that differ: 2",
+        comparison.failures[0],
+    )
