@@ -190,7 +190,7 @@ class Network:
 
     def _window(
         self, x: str, kernel: Sequence[int], stride: Pair, pad: Pad, dilation: Pair = 1
-    ) -> dict[str, Sequence[int]]:
+    ) -> dict[str, Any]:
         if len(shape := self.type(x).shape) != 4:
             raise InputError(f"a window needs an image [N, H, W, C], not {self.type(x)}")
         if isinstance(pad, str):

@@ -8,7 +8,13 @@ import numpy as np
 
 from systolab.compiler.errors import InputError
 from systolab.compiler.graph import quantized
-from systolab.compiler.graph.scaling import Quantized, clamp, name_unless_clamped
+from systolab.compiler.graph.scaling import (
+    Output,
+    Quantized,
+    clamp,
+    name_unless_clamped,
+    round_away,
+)
 from systolab.compiler.importers.tflite.resampling import pick
 from systolab.compiler.importers.tflite.site import Site, Translation, axis_in
 from systolab.compiler.importers.tflite.tensors import constant_of, zero_point_of
@@ -48,15 +54,19 @@ def concatenation(site: Site) -> Quantized:
     if site.builder.types[parts[0].name].dtype is not DType.I8:
         return site.last_step("concat", parts[0], *(x.name for x in parts[1:]), axis=axis)
     output = site.output()
-    common = replace(output, name=None, limits=None)
-    names = [
-        x.name
-        if (x.scale, x.zero_point) == (output.scale, output.zero_point)
-        else quantized.activation(site.builder, x, np.asarray, common).name
-        for x in parts
-    ]
+    names = [_in_scale(site, x, output).name for x in parts]
     joined = site.builder.add("concat", *names, axis=axis, name=name_unless_clamped(output))
     return clamp(site.builder, joined, output)
+
+
+def _in_scale(site: Site, x: Quantized, output: Output) -> Quantized:
+    """Only legacy uint8 models join tensors of different scales; their kernel uses float32."""
+    if (x.scale, x.zero_point) == (output.scale, output.zero_point):
+        return x
+    factor = np.float32(x.scale) * (1 / np.float32(output.scale))
+    steps = np.arange(256, dtype=np.float32) * factor - (x.zero_point + 128) * factor
+    entries = round_away(steps) + output.zero_point
+    return quantized.table(site.builder, x, entries, replace(output, name=None))
 
 
 def pack(site: Site) -> Quantized:

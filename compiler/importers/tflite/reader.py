@@ -90,6 +90,7 @@ class _Reader:
             raise InputError(f"its schema has version {version}; only {SCHEMA_VERSION} is known")
         if not self._count(model.SubgraphsLength()):
             raise _corrupt("it holds no graph")
+        self._check_end()
         graph = model.Subgraphs(0)
         check_operator_count(operators := self._count(graph.OperatorsLength()))
         if (tensors := self._count(graph.TensorsLength())) > MAX_TENSORS:
@@ -108,6 +109,19 @@ class _Reader:
         if not all(0 <= index < tensors for index in used):
             raise _corrupt("it refers to a tensor that it does not have")
         return subgraph
+
+    def _check_end(self) -> None:
+        """Converters end a file with an operator code or a buffer, which may not be read at all."""
+        for kind in ("OperatorCodes", "Buffers"):
+            count = self._count(getattr(self._model, f"{kind}Length")())
+            for index in range(min(count, MAX_TENSORS)):
+                place = getattr(self._model, kind)(index)._tab.Pos
+                (to_vtable,) = struct.unpack_from("<i", self._data, place)
+                (size,) = struct.unpack_from("<H", self._data, place - to_vtable + 2)
+                if place + size > len(self._data):
+                    raise _corrupt("a table lies past its end")
+                if kind == "Buffers":
+                    self._buffer(index)
 
     def _tensor(self, table: Any, index: int) -> Tensor:
         shape = self._integers(table.ShapeAsNumpy())

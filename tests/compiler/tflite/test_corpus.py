@@ -8,6 +8,7 @@ import pytest
 from systolab.compiler.errors import InputError
 from systolab.compiler.graph.macs import layer_macs
 from systolab.compiler.importers.load import load_model
+from systolab.compiler.importers.tflite import import_tflite
 from systolab.compiler.importers.tflite.reader import read_subgraph
 from systolab.sim.golden import evaluate
 
@@ -85,6 +86,14 @@ def test_a_float_model_has_the_shapes_of_its_int8_twin(corpus, name, twin, words
     graphs = model.graph, load_model(path_of(corpus, twin)).graph
     shapes = [[g.types[n.output] for n in g.nodes if n.op != "clamp"] for g in graphs]
     assert shapes[0] == shapes[1]
+
+
+@pytest.mark.parametrize("name", ["mlperf_kws_int8", "mlperf_resnet8_int8", "tflm_micro_speech"])
+def test_a_truncated_model_is_refused(corpus, name):
+    data = path_of(corpus, name).read_bytes()
+    for length in (*range(8, len(data), len(data) // 10), len(data) - 64, len(data) - 1):
+        with pytest.raises(InputError, match="truncated or corrupt"):
+            import_tflite(data[:length], name)
 
 
 @pytest.mark.parametrize(

@@ -107,6 +107,17 @@ def test_a_model_without_its_weights_can_be_estimated(type):
     assert sum(layer_macs(model.graph).values()) == 70
 
 
+@pytest.mark.parametrize("name", [name for name in CASES if "16" not in name and "4" not in name])
+def test_any_operator_on_floats_has_the_macs_of_its_int8_form(name):
+    operator = CASES[name](np.random.default_rng(0))
+    macs = sum(layer_macs(import_tflite(write(operator), name).graph).values())
+    for tensor in filter(None, (*operator.inputs, *operator.outputs)):
+        if tensor.scale is not None and operator.code not in ("QUANTIZE", "DEQUANTIZE"):
+            tensor.type, tensor.scale = "FLOAT32", None
+            tensor.data = None if tensor.data is None else np.float32(tensor.data)
+    assert sum(layer_macs(import_tflite(write(operator), name).graph).values()) == macs
+
+
 def test_float16_weights_are_constants_in_an_estimate():
     packed = Tensor((5, 7), "FLOAT16", data=np.ones((5, 7), np.float16))
     x, weights, y = (Tensor(shape, "FLOAT32") for shape in ((2, 7), (5, 7), (2, 5)))

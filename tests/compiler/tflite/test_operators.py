@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import systolab
 from systolab.compiler.graph.batching import with_batch
 from systolab.compiler.graph.macs import layer_macs, node_macs
 from systolab.compiler.importers.tflite import import_tflite
@@ -61,3 +62,16 @@ def test_products_with_constants_become_convolutions_with_the_models_own_macs(na
             depth = operator.inputs[0].shape[-1 - operator.options["AdjX"]]
             own = np.prod(operator.outputs[0].shape) * depth
         assert layer_macs(graph) == {node.layer.name: own}
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(1), pytest.param(range(1, 12), marks=pytest.mark.slow)], ids=["one", "many"]
+)
+@pytest.mark.parametrize("name", CASES)
+def test_compiles_exactly_with_every_mac_on_the_array(name, seeds):
+    target = systolab.Target(4, 4, extensions=("doubleround", "int4", "int16"))
+    for seed in seeds:
+        model = import_tflite(write(CASES[name](np.random.default_rng(seed))), name)
+        result = systolab.run(model, target, on="model")
+        assert not result.failures, f"seed {seed}"
+        assert result.macs.accelerator == result.macs.total, f"seed {seed}: {result.layers}"
