@@ -3,7 +3,7 @@
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -52,7 +52,7 @@ def regress(
     jobs = list(_chosen(regression))
     for target in {job.target for job in jobs[:1]}:
         check_interface(target, regression.rtl or RTL_FOLDER)
-    runner, results = _Runner(regression), {}
+    runner, results = _Runner(regression, jobs), {}
     with ThreadPoolExecutor(regression.processes or os.cpu_count()) as pool:
         try:
             places = {pool.submit(runner.run, job): place for place, job in enumerate(jobs)}
@@ -87,10 +87,18 @@ def _chosen(regression: Regression) -> Iterator[Job]:
 
 
 class _Runner:
-    def __init__(self, regression: Regression) -> None:
+    def __init__(self, regression: Regression, jobs: Sequence[Job]) -> None:
+        """Verilator's long builds are made here, in the thread that Ctrl-C reaches."""
         self.regression = regression
         self.executor = Executor()
         self._sources = rtl_sources(regression.rtl)
+        self._verilated = {
+            target: verilator_bench(target, regression.rtl, coverage=True)
+            for target in dict.fromkeys(job.target for job in jobs if self._is_fast(job))
+        }
+
+    def _is_fast(self, job: Job) -> bool:
+        return self.regression.simulator == "verilator" and job.top == BENCH and not job.folder
 
     def run(self, job: Job) -> JobResult:
         own = self.regression
@@ -101,9 +109,8 @@ class _Runner:
             memory_bytes, timeout = _memory_bytes(own.model, job.target), None
             found = Path(own.model).exists()
             setting = replace(setting, model=str(Path(own.model).resolve()) if found else own.model)
-        if own.simulator == "verilator" and job.top == BENCH and job.tests:
-            product = verilator_bench(job.target, own.rtl, coverage=True)
-            return self.executor.on_verilator(job, product, setting)
+        if self._is_fast(job):
+            return self.executor.on_verilator(job, self._verilated[job.target], setting)
         if memory_bytes and not own.waves:
             product = icarus_bench(job.target, own.rtl, memory_bytes)
         else:

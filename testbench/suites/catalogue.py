@@ -14,11 +14,11 @@ from systolab.testbench.suites.units import UNITS
 
 PREFIX = "systolab_"
 _ALL = ("int16", "int4", "doubleround")
-_TINY = {"scratchpad_kib": 3, "weight_kib": 2, "accumulator_kib": 3, "parameter_kib": 1}
 
 # Between them these take every generate branch of the RTL, and have the least and greatest buffers.
+# After rows and columns come the KiB of scratchpad, weights, accumulators and parameters.
 TARGETS = (
-    Target(6, 5, **_TINY, bus_bytes=8, mem_latency=5, cell_latency=2, extensions=_ALL),
+    Target(6, 5, 3, 2, 3, 1, bus_bytes=8, mem_latency=5, cell_latency=2, extensions=_ALL),
     Target(2, 2, 1, 1, 1, 1, bus_bytes=4, mem_latency=1, extensions=()),
     Target(9, 3, 12, 3, 2, 2, bus_bytes=128, mem_latency=11),
     Target(3, 8, 8000, 5000, 2000, 3000, bus_bytes=64, mem_latency=40, extensions=("int4",)),

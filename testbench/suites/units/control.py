@@ -249,7 +249,7 @@ async def _access(pins: Pins, random: Random, response: str, **channels: dict[st
 @unit()
 async def registers(pins: Pins, target: Target, random: Random) -> None:
     """The whole map, under byte strobes and stalls, idle and busy."""
-    held = dict.fromkeys((Register.BASE, Register.CODE, Register.COUNT), 0)
+    held: dict[int, int] = dict.fromkeys((Register.BASE, Register.CODE, Register.COUNT), 0)
     fixed = {spec.parameter_address(k): v for k, v in spec.parameter_values(target).items()}
     fixed[Register.IDENTITY] = spec.IDENTITY
     await pins.reset("rst", **{f"s_axil_{name}valid": 0 for name in ("aw", "w", "ar")})
@@ -269,9 +269,9 @@ async def registers(pins: Pins, target: Target, random: Random) -> None:
         assert commands == (data & mask & 3) * (written == Register.CONTROL)
         if written in held and not i["busy"]:
             kept = 0xFF_FFFF if written == Register.COUNT else 0xFFFF_F000
-            held[Register(written)] = (held[Register(written)] & ~mask | data & mask) & kept
-        pins.expect(**{register.name.lower(): value for register, value in held.items()})
-        values = {
+            held[written] = (held[written] & ~mask | data & mask) & kept
+        pins.expect(**{Register(at).name.lower(): value for at, value in held.items()})
+        values: dict[int, int] = {
             **fixed,
             **held,
             Register.FAULT: i["fault"],
