@@ -18,15 +18,22 @@ module systolab_bounds #(
 );
   localparam BANK = $clog2(BANK_SIZE);
 
-  reg [`SL_REPORT] report_q;
+  reg valid_q;
+  reg [26:0] first_q;
+  reg [12:0] more_q;
+  reg [15:0] banks_q;
+  reg [23:0] index_q;
 
-  wire [26:0] first = {1'b0, first_i};
-  wire [26:0] last = first + {14'd0, count_i - 13'd1};
-  wire [15:0] touched = (16'hffff << first[BANK+:4]) & ~(16'hfffe << last[BANK+:4]);
-  wire outside = last >= SIZE[26:0] || |(touched & ~banks_i);
-  wire [`SL_REPORT] report = {valid_i && outside && !clear_i, index_i};
+  wire [26:0] last = first_q + {14'd0, more_q};
+  wire [15:0] touched = (16'hffff << first_q[BANK+:4]) & ~(16'hfffe << last[BANK+:4]);
+  wire outside = last >= SIZE[26:0] || |(touched & ~banks_q);
+  wire valid = valid_i && !clear_i;
 
-  assign report_o = report_q[`SL_RAISED] ? report_q : report_i;
+  assign report_o = valid_q && outside ? {1'b1, index_q} : report_i;
 
-  always @(posedge clk_i) report_q <= report;
+  always @(posedge clk_i)
+    if (valid) begin
+      valid_q <= 1'b1;
+      {first_q, more_q, banks_q, index_q} <= {1'b0, first_i, count_i - 13'd1, banks_i, index_i};
+    end else valid_q <= 1'b0;
 endmodule

@@ -4,7 +4,7 @@
 // streams, across instructions too. In cycles after a request of the streamer:
 //   WINDOW_LATENCY   its word enters the array
 //   ARRAY_LATENCY    its sums are written, and the instruction ends with its last request's
-//   POOL_LATENCY     likewise for a Pool, which passes the array by and so waits until that is empty
+//   POOL_LATENCY     likewise for a Pool, which passes the array by, and waits until it is empty
 module systolab_compute #(
     parameter ROWS = 4,
     parameter COLS = 4,

@@ -7,7 +7,7 @@
 module systolab_folds #(
     parameter ROWS = 4,
     parameter COLS = 4,
-    parameter TAPS = 3,
+    parameter TAPS = 3,  // 2 or 3
     parameter INT4 = 0
 ) (
     input  wire            clk_i,
@@ -45,6 +45,7 @@ module systolab_folds #(
   wire [23:0] origin_y = job_o[`SL_WINDOW_ORIGIN_Y];
   wire [23:0] tap_y = conv ? job_o[`SL_CONV_TAP_Y] : job_o[`SL_POOL_TAP_Y];
   wire [23:0] tap_x = conv ? job_o[`SL_CONV_TAP_X] : job_o[`SL_POOL_TAP_X];
+  wire [4:0] cells = {1'b0, taps_y[2:0], 1'b0} + {2'd0, TAPS == 3 ? taps_y[2:0] : 3'd0};
 
   wire ends_tap = !conv || run_q <= ROWS[15:0];
   wire ends_row = ends_tap && (depthwise || tap_x_q == job_o[`SL_WINDOW_TAPS_X]);
@@ -56,7 +57,7 @@ module systolab_folds #(
   wire [25:0] next_tap_h = ends_tile ? next_tile_h : ends_row ? tile_h_q : tap_h_q + {2'd0, tap_x};
 
   assign ready_o = !valid_q;
-  assign rows_o = depthwise ? {2'd0, taps_y} * TAPS[9:0] : ends_tap ? run_q[9:0] : ROWS[9:0];
+  assign rows_o = depthwise ? {5'd0, cells} : ends_tap ? run_q[9:0] : ROWS[9:0];
   assign columns_o = last_tile ? channels_q[9:0] : COLS[9:0];
   assign nibble_o = {high_q, paired};
   assign last_o = ends_tile && last_tile;

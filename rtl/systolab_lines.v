@@ -1,8 +1,8 @@
 `include "systolab.vh"
 
 // One column's line buffer for depthwise filters. With each pixel it gives those at the same place
-// in the LINES - 1 rows before; that of g rows before comes g × TAPS cycles late, which is when the
-// sum reaches its cells. A place may not come in two cycles running.
+// in the LINES - 1 rows before; that of g rows before comes g × TAPS cycles late, when the sum
+// reaches its cells. A place may not come in two cycles running.
 module systolab_lines #(
     parameter ACT_BITS = 8,
     parameter TAPS = 3,

@@ -31,11 +31,14 @@ module systolab_ram #(
     end
   endfunction
 
+  wire [NEEDED-1:0] write_row = write_row_i[NEEDED-1:0];
   wire used = write_i || read_i;
 
   always @(posedge clk_i)
     if (used) begin
-      if (write_i) memory[write_row_i[NEEDED-1:0]] <= merged(memory[write_row_i[NEEDED-1:0]]);
+      if (LANES > 1) begin
+        if (write_i) memory[write_row] <= merged(memory[write_row]);
+      end else if (write_i && write_lanes_i[0]) memory[write_row] <= write_data_i;
       if (read_i) read_data_o <= memory[read_row_i[NEEDED-1:0]];
     end
 

@@ -41,7 +41,7 @@ module systolab_window #(
   wire in_image =
       v_i < {2'd0, job_i[`SL_WINDOW_LIMIT_Y]} && !to_limit[26] && skipped < {16'd0, reach};
 
-  wire [8*WORD+63:0] padding = {WORD / 8 + 1{padding_q}};
+  wire [16*WORD-1:0] padding = {WORD / 4{padding_q}};  // two words, since one may be 4 bytes
 
   assign address_o = address_q[23:0];
 
@@ -73,5 +73,5 @@ module systolab_window #(
   );
 
   wire [`SL_JOB] unused_job = job_i;
-  wire [63:0] unused_padding = padding[8*WORD+:64];
+  wire [8*WORD-1:0] unused_padding = padding[8*WORD+:8*WORD];
 endmodule
