@@ -73,6 +73,8 @@ def read_rows(text: str, problems: Problems) -> tuple[list[Row], list[str]]:
             if (row := _row(at, cells, columns, problems)) is not None:
                 rows.append(row)
                 unread |= dict.fromkeys(_unread(cells, columns, header))
+    if titles[-1:] == [str(len(lines))] and not any(table[-1][1][1:]):
+        problems.add("the file ends after a name, so it seems truncated", f"line {len(lines)}")
     check_operator_count(len(rows))
     if not rows and not problems:
         raise InputError("it has a header, but no layer")

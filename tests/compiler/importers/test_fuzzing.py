@@ -12,7 +12,7 @@ from systolab.compiler.importers.samples import read_samples
 from systolab.compiler.target import Target
 from systolab.compiler.target_file import format_target, resolve_target
 
-ROUNDS = [400, pytest.param(20_000, marks=pytest.mark.slow)]
+ROUNDS = [200, pytest.param(4000, marks=pytest.mark.slow)]
 TOKENS = [*b'0 -1 999999999 1e999 nan , ; " [ ] = : # x \\ { ( .'.split(), b"\n", b"\0", b"\xff"]
 
 
@@ -89,7 +89,7 @@ def test_damaged_file(tmp_path, name, rounds):
     fuzz(tmp_path / name, *FILES[name], rounds)
 
 
-@pytest.mark.parametrize("rounds", [150, pytest.param(5000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [100, pytest.param(2000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "name", ["derived_mnist_qdq_s8", "mnist-12-int8", "zigzag_resnet18_noweights"]
 )

@@ -107,12 +107,13 @@ def test_sparsity_is_named_as_not_followed(load):
         (CLEAN[:-8], r"line 3, column 7 \(filters\), line 3, column 8 \(stride\): an empty cell"),
         (CLEAN.replace("224", "2"), r"line 2 \(Conv1\): the 7×3 kernel does not fit"),
         (CLEAN.replace("224", "#REF!"), "line 2, column 2 .*#REF!"),
+        (CLEAN + "Conv", "line 4: the file ends after a name"),
         (HEADER, "no layer"),
         ("name,age\nAda,36\n", "no SCALE-Sim topology"),
         (b"\x00\x01\x02", "not text"),
         ("a,40000,40000,1\n" * 3, "the device addresses 4,294,967,296"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_bad_topology(load, content, message):
     with pytest.raises(InputError, match=f"(?s)net.csv: .*{message}"):

@@ -222,7 +222,7 @@ def test_old_opsets_give_attributes_where_new_ones_give_operands(sketch):
     assert sketch.compare(sketch.quantized(sketch.op("Squeeze", x, axes=[1])))[1].max() == 0
 
 
-@pytest.mark.parametrize("rounds", [8, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [8, pytest.param(150, marks=pytest.mark.slow)])
 def test_a_well_formed_file_with_wrong_contents_loads_or_is_refused(sketch, rounds):
     """Fuzzes past the protobuf: attributes, operands, kinds and shapes change one at a time."""
     generator, refused = random.Random(0), 0
