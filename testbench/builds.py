@@ -23,6 +23,7 @@ BENCH = "systolab_bench"
 BENCH_FOLDER = Path(__file__).resolve().parent / "verilog"
 BENCH_FILES = ("systolab_bench.v", "systolab_memory.v")
 LEAST_MEMORY = 4 << 20  # Icarus's memory has a fixed size: this, or a greater power of two
+OPTIMISED_FROM = 256  # multipliers; below, -O2's longer build costs more than it saves
 KEPT_BUILDS = 200
 PRODUCT = "simulation"
 
@@ -79,7 +80,8 @@ def verilator_bench(
     verilate += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "--output-split", "0"]
     verilate += ["--trace"] * waves + ["--coverage-line"] * coverage
     verilate += [f"-G{name}={value}" for name, value in verilog_parameters(target).items()]
-    make = ["make", "-s", "-f", f"V{BENCH}.mk", "OPT_FAST=-O1", "OPT_GLOBAL=-O1"]
+    level = 2 if target.multipliers >= OPTIMISED_FROM else 1
+    make = ["make", "-s", "-f", f"V{BENCH}.mk", f"OPT_FAST=-O{level}", "OPT_GLOBAL=-O1"]
     commands = [verilate + _compiled(sources), make]
     return _cached(sources, commands, lambda folder: check_interface(target, folder))
 
