@@ -15,7 +15,7 @@ from systolab.sim.result_folder import remove_file, table_mark, write_table
 from systolab.testbench.builds import Sources, rtl_sources
 from systolab.testbench.regression.execution import Executor, TestResult, build_job
 from systolab.testbench.regression.mutants import Mutant, draw
-from systolab.testbench.suites.catalogue import PREFIX, Job, built_in_jobs
+from systolab.testbench.suites.catalogue import PREFIX, TARGETS, Job, built_in_jobs
 from systolab.testbench.suites.setting import Setting
 
 TABLE = "mutants.csv"
@@ -140,7 +140,8 @@ class _Judge:
 
 
 def _likeliest_first(jobs: Sequence[Job], mutant: Mutant) -> list[Job]:
-    """The unit's own bench, and then the suites of the whole block."""
+    """The unit's own bench, then the whole block: first on the target with most features."""
     module = Path(mutant.file).stem.removeprefix(PREFIX)
     own = [job for job in jobs if job.tests == (BENCHED_IN.get(module, module),)]
-    return own + [job for suite in _ORDER for job in jobs if job.suite == suite]
+    block = [job for suite in _ORDER for job in jobs if job.suite == suite]
+    return own + sorted(block, key=lambda job: job.target != TARGETS[0])

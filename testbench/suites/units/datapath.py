@@ -42,7 +42,7 @@ async def cell(pins: Pins, target: Target, random: Random) -> None:
 @unit()
 async def array(pins: Pins, target: Target, random: Random) -> None:
     """Vectors times a matrix, while the next matrix loads behind the swap."""
-    act_bits, sum_bits = pins.parameters["ACT_BITS"], pins.parameters["SUM_BITS"]
+    act_bits, acc_bits = pins.parameters["ACT_BITS"], pins.parameters["ACC_BITS"]
     latency = target.rows + target.cols + target.cell_latency - 1
     inputs: defaultdict[int, dict[str, int]] = defaultdict(dict)
     sums: dict[int, int] = {}
@@ -59,7 +59,7 @@ async def array(pins: Pins, target: Target, random: Random) -> None:
         for free in range(swap + 1, swap + random.randint(2, 6)):
             vector = np.array([number(random, act_bits) for _ in range(target.rows)])
             inputs[free] |= {"valid": 1, "operands": pack(vector, act_bits)}
-            sums[free + latency] = pack(vector[:rows] @ (weights - zero_point), sum_bits)
+            sums[free + latency] = pack(vector[:rows] @ (weights - zero_point), acc_bits)
     idle = "filtering shift swap nibble valid depthwise next_pixel next_recall next_place"
     for now in range(max(sums) + 1):
         await pins.drive(clk=0, enable=1, **dict.fromkeys(idle.split(), 0) | inputs[now])
