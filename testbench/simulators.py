@@ -1,7 +1,7 @@
 """A running simulator, as a port. It ends with its block, or by itself if this process dies."""
 
 import os
-import select
+import selectors
 import subprocess
 import sys
 import tempfile
@@ -18,7 +18,8 @@ from systolab.testbench.port import Command, Reply
 from systolab.testbench.tools import TOOLS, find_tool, started, stop, tool_failure
 
 SIMULATORS = {"icarus": "vvp", "verilator": "verilator"}  # and the tool behind each
-SILENCE_SECONDS = 600  # no command takes this long unless simulated time has stopped
+# No command takes this long, and a second more for each 50 cells, unless simulated time stops.
+SILENCE_SECONDS = 60
 LOG = "simulator.log"
 
 T = TypeVar("T")
@@ -51,9 +52,8 @@ class Build:
             return [str(self.product)], {}
         command, environment = cocotb_command(self.product, BENCH, [f"{__package__}.cocotb_server"])
         # The user's settings are meant for suites, and a filter would leave no server.
-        unset = dict.fromkeys(["COCOTB_TEST_FILTER", "COCOTB_TESTCASE", "COCOTB_RANDOM_SEED"], "")
-        quick = {"COCOTB_REWRITE_ASSERTION_FILES": "", "COCOTB_RESULTS_FILE": "results.xml"}
-        return command, environment | unset | quick
+        unset = {name: "" for name in os.environ if name.startswith("COCOTB_")}
+        return command, unset | environment | {"COCOTB_REWRITE_ASSERTION_FILES": ""}
 
 
 def cocotb_command(
@@ -93,8 +93,10 @@ class Simulator:
     async def call(self, command: Command, first: int = 0, second: int = 0) -> tuple[Reply, int]:
         with suppress(BrokenPipeError):
             self.commands.write(f"{command} {first} {second}\n".encode())
-        if not select.select([self.answers], [], [], SILENCE_SECONDS)[0]:
-            raise CheckError("the RTL hangs: simulated time has stopped, in a loop with no delay")
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.answers, selectors.EVENT_READ)
+            if not selector.select(SILENCE_SECONDS + self.build.target.multipliers // 50):
+                raise CheckError("the RTL hangs: simulated time stands still, as in a logic loop")
         if not (answer := self.answers.readline()):
             raise self._crash()
         reply, value = map(int, answer.split())

@@ -163,8 +163,19 @@ def test_rtl_that_ends_the_simulation_is_no_pass(four_layers, edited_rtl):
         run(four_layers, Simulation(rtl=rtl))
 
 
+def test_a_loop_with_no_delay_is_a_hang(four_layers, edited_rtl, processes, monkeypatch):
+    loop = "reg spin = 0;\nalways @(spin or rst_i) spin <= !spin;\nendmodule"
+    monkeypatch.setattr(simulators, "SILENCE_SECONDS", 3)
+    found = run(four_layers, Simulation(rtl=edited_rtl(("store", "endmodule", loop))))
+    assert found.failures == ("the RTL hangs: simulated time stands still, as in a logic loop",)
+    assert processes[0].returncode == -signal.SIGKILL
+
+
 def test_cocotb_settings_meant_for_suites_are_ignored(four_layers, monkeypatch):
     monkeypatch.setenv("COCOTB_TEST_FILTER", "no_such_test")
+    monkeypatch.setenv("COCOTB_TEST_MODULES", "no_such_module")
+    monkeypatch.setenv("COCOTB_LOG_LEVEL", "DEBUG")
+    monkeypatch.setenv("COCOTB_RESULTS_FILE", "/no/such/folder/results.xml")
     assert len(run(four_layers).values) == 1
 
 
