@@ -52,7 +52,8 @@ class Instruction:
     """The fields that all instructions share.
 
     An instruction holds the ports that it names from its start to its end. To touch a bank that
-    it does not name is an address fault. A count of 0 is illegal.
+    it does not name is an address fault. A count of 0 is illegal. No instruction may write a byte
+    twice, or give two outputs one accumulator row.
     """
 
     opcode: ClassVar[int]
@@ -207,7 +208,8 @@ class Post(Instruction):
     output + y·output_y + x·output_x + (k << element).
 
     Elements of 1 or 2 bytes are clamped to `low` and `high`; those of 4 saturate; those of 8
-    wrap at the accumulator's width. 2 and 8 need `int16`; `add` and `lookup` need 1.
+    wrap at the accumulator's width. 2 and 8 need `int16`; `add` and `lookup` need 1. `low` is at
+    most `high`. The output lies exactly over the residual, or apart from it.
 
     Parameters are read in sequence, for each tile as planes of `n` bytes, lowest byte first: with
     `biased`, `acc_bytes` planes of bias; then with `per_channel`, 4 of multiplier and 1 of shift.
