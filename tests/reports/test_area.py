@@ -6,9 +6,12 @@ import pytest
 
 from systolab.compiler.errors import InputError
 from systolab.compiler.target import Target
+from systolab.compiler.target_file import resolve_target
 from systolab.reports.area.files import save_area
+from systolab.reports.area.fit import HELD_OUT, TOLERANCE
 from systolab.reports.area.fpga import implement
 from systolab.reports.area.library import DEFAULT_LIBERTY, load_library
+from systolab.reports.area.model import DEFAULT_MODEL, load_area_model
 from systolab.reports.area.synthesis import synthesise
 from systolab.rtl.sources import verilog_parameters
 from systolab.testbench.tools import tool_environment
@@ -91,3 +94,36 @@ def test_a_small_accelerator_routes_at_40_mhz():
     buffers = {"scratchpad_kib": 8, "weight_kib": 4, "accumulator_kib": 4, "parameter_kib": 2}
     fpga = implement(Target(rows=4, cols=4, bus_bytes=4, **buffers), route=True)
     assert fpga.clock_mhz >= 40, fpga.critical_path
+
+
+def test_the_model_is_within_a_tenth_of_the_runs_that_it_was_not_fitted_on():
+    model = load_area_model()
+    runs = [run for run in json.loads(DEFAULT_MODEL.read_text())["runs"] if run["held_out"]]
+    assert [run["settings"] for run in runs] == list(HELD_OUT)
+    for run in runs:
+        target = resolve_target(settings=run["settings"].split()).target
+        total = run["logic_um2"] + run["sram_bits"] * model.sram_um2_per_bit
+        assert model.area_um2(target) == pytest.approx(total, rel=TOLERANCE)
+
+
+@needs_yosys
+@pytest.mark.slow
+def test_the_model_still_fits_todays_rtl():
+    target = Target(rows=5, cols=7, bus_bytes=8, scratchpad_kib=12, accumulator_kib=6)
+    area, model = synthesise(target), load_area_model()
+    assert model.logic_um2(target) == pytest.approx(area.logic_um2, rel=TOLERANCE)
+    assert model.area_um2(target) == pytest.approx(area.total_um2, rel=TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"format": 1', '"format": 2', "has format 2"),
+        ('"rotators"', '"spinners"', "fit it again"),
+        ('"sram_um2_per_bit": ', '"sram_um2_per_bit": -', "must be areas"),
+    ],
+)
+def test_a_bad_area_model_is_refused(tmp_path, old, new, message):
+    (tmp_path / "mine.json").write_text(DEFAULT_MODEL.read_text().replace(old, new))
+    with pytest.raises(InputError, match=message):
+        load_area_model(tmp_path / "mine.json")
