@@ -25,6 +25,7 @@ help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile
 
 setup: icarus verilator yosys ## Make .venv, and get Icarus, Verilator and Yosys where they are missing
+	@$(BIN)/python -m compileall -qq -x template systolab $(LAYERS)
 
 sim: icarus $(SIM) ## Run a network on the RTL (MODEL, DIM, SIM, WAVES=1)
 	@$(SYSTOLAB) run "$(or $(MODEL),zoo:digits)" --on $(SIM) --out "$(OUT)" $(DIM_OPTION) \

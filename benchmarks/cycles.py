@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import peers
-from benchmarks.measure import markdown, systolab
+from benchmarks.measure import markdown, run_on
 
 SMALL = ("mlperf_resnet8_int8", "mlperf_kws_int8", "mlperf_vww_int8", "mlperf_ad_int8")
 LARGE = ("emza_ssd_slim_int8", "coral_mobilenet_v2_ptq", "zoo:resnet18", "zoo:resnet50")
@@ -29,7 +29,7 @@ def _row(name: str, corpus: Path) -> list[object]:
     file = None if name.startswith("zoo:") else corpus / "tflite" / f"{name}.tflite"
     if file and not file.exists():
         return [name, "not in the corpus", *[None] * (len(_COLUMNS) - 2)]
-    _, result = systolab("run", file or name, "--on", "verilator", "--no-report")
+    _, result = run_on("verilator", str(file or name))
     cycles, macs = result["cycles"], result["macs"]
     return [
         name if macs["accelerator"] == macs["total"] else f"{name} (some MACs on the host)",

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,18 @@ def systolab(
     out = WORK / "result"
     measurement = measure([SYSTOLAB, *arguments, "--out", out], env)
     return measurement, json.loads((out / "result.json").read_text())
+
+
+@cache
+def run_on(engine: str, model: str) -> tuple[Measurement, dict[str, Any]]:
+    """One run of a model with its simulator already built, however many tables show it."""
+    build(engine)
+    return systolab("run", model, "--on", engine, "--no-report")
+
+
+@cache
+def build(engine: str) -> None:
+    systolab("run", "gemm:m=1,n=1,k=1", "--on", engine, "--no-report")
 
 
 def markdown(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

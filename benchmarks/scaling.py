@@ -5,18 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import SYSTOLAB, WORK, markdown, measure, systolab
+from benchmarks.measure import SYSTOLAB, WORK, build, markdown, measure, systolab
 
 
 def scaling(corpus: Path) -> str:
     on_model, on_rtl = ("run", "--on", "model"), ("run", "--on", "verilator")
-    systolab(*on_rtl, "gemm:m=1,n=1,k=1", "--no-report")  # so that the build is cached
+    build("verilator")
     cases: dict[str, tuple[Sequence[str], Callable[[int], Sequence[object]], int]] = {
-        "layers, `estimate`": (("estimate",), _layers, 100),
-        "layers, `run --on model`": (on_model, _layers, 30),
+        "layers, `estimate`": (("estimate",), _layers, 50),
+        "layers, `run --on model`": (on_model, _layers, 20),
         "pixels, `estimate`": (("estimate",), _pixels, 200_000),
         "pixels, `run --on model`": (on_model, _pixels, 20_000),
-        "samples, `run --on model`": (on_model, _samples, 10),
+        "samples, `run --on model`": (on_model, _samples, 20),
         "samples, `run --on verilator`": (on_rtl, _samples, 4),
     }
     rows = []

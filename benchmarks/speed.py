@@ -5,29 +5,20 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import peers
-from benchmarks.measure import SYSTOLAB, markdown, measure, systolab
+from benchmarks.measure import SYSTOLAB, WORK, markdown, measure, run_on, systolab
 
 _REPEATS = 5
 
 
 def speed(corpus: Path) -> str:
     resnet8 = _resnet8(corpus)
-    for engine in ("icarus", "verilator"):  # so that the builds are cached
-        systolab("run", "gemm:m=1,n=1,k=1", "--on", engine, "--no-report")
     with tempfile.TemporaryDirectory() as empty:
         cold = systolab("estimate", "zoo:resnet50", "--no-report", env={"XDG_CACHE_HOME": empty})
     runs = {
         "`estimate zoo:resnet50`, nothing cached": cold,
-        **{
-            f"`run {Path(model).name} --on {engine}`": systolab(
-                "run", model, "--on", engine, "--no-report"
-            )
-            for model, engine in (
-                ("zoo:resnet50", "model"),
-                ("zoo:resnet50", "verilator"),
-                (resnet8, "icarus"),
-            )
-        },
+        "`run zoo:resnet50 --on model`": run_on("model", "zoo:resnet50"),
+        "`run zoo:resnet50 --on verilator`": run_on("verilator", "zoo:resnet50"),
+        f"`run {Path(resnet8).name} --on icarus`": run_on("icarus", resnet8),
     }
     peer = peers.scalesim(resnet8)
     figures = [
@@ -50,20 +41,20 @@ def speed(corpus: Path) -> str:
 
 def startup(corpus: Path) -> str:
     resnet8 = _resnet8(corpus)
+    estimate = ("estimate", resnet8, "--out", WORK / "result")
     commands = {
-        "`--help`": lambda: measure([SYSTOLAB, "--help"]),
-        "`estimate` ResNet-8 `--no-report`": lambda: systolab("estimate", resnet8, "--no-report")[
-            0
-        ],
-        "`estimate` ResNet-8, with the report": lambda: systolab("estimate", resnet8)[0],
+        "`--help`": ("--help",),
+        "`estimate` ResNet-8 `--no-report`": (*estimate, "--no-report"),
+        "`estimate` ResNet-8, with the report": estimate,
+    }
+    medians = {
+        name: statistics.median(measure([SYSTOLAB, *words]).seconds for _ in range(_REPEATS))
+        for name, words in commands.items()
     }
     return markdown(
         f"Short commands, the median of {_REPEATS}",
         ("Command", "Seconds"),
-        [
-            (name, f"{statistics.median(run().seconds for _ in range(_REPEATS)):.2f}")
-            for name, run in commands.items()
-        ],
+        [(name, f"{seconds:.2f}") for name, seconds in medians.items()],
     )
 
 

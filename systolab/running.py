@@ -141,6 +141,9 @@ def samples_for(model: Model, inputs: Inputs, seed: int) -> Samples:
         raise InputError(f"{model.name}: {model.estimate_only}")
     if seed < 0:
         raise InputError(f"the seed must be at least 0, not {seed}")
+    if inputs is None and not model.samples:
+        note = f"No input was given, so it was drawn at random from the seed {seed}"
+        return replace(load_samples(model, None, seed=seed), notes=(note,))
     if inputs is None or isinstance(inputs, str | os.PathLike):
         return load_samples(model, inputs, seed=seed)
     return as_samples(model.graph, inputs)

@@ -19,6 +19,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         arguments = sys.argv[1:]
         _prepare_process()
+    if not arguments:
+        make_parser().print_help(sys.stderr)
+        return InputError.exit_status
     try:
         options = make_parser().parse_args(arguments)
     except SystemExit as stop:

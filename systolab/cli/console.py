@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from systolab.engines import Progress, Report
 
 LONG_SECONDS = 15  # a run that is expected to take longer says so first
+NAME_WIDTH = 48
 _WIDTH_IN_A_FILE = 1000
 
 
@@ -39,19 +41,28 @@ def notes(texts: Iterable[str]) -> None:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A column whose title starts with `>` is aligned right. None is an empty cell."""
+    """A title's first character may be `>`, to align right, or `~`, to shorten names to fit."""
+    console = _console()
+    lines = [[title.lstrip(">~") for title in columns]]
+    lines += [[printable(_cell(value)) for value in row] for row in rows]
+    widths = [max(map(cell_len, column)) + 2 for column in zip(*lines, strict=True)]
+    for place, title in enumerate(columns):
+        if title.startswith("~"):
+            room = console.width - sum(widths) + widths[place]
+            for line in lines:
+                line[place] = _shortened(line[place], min(max(room, 9), NAME_WIDTH))
     headers = [
-        Column(title.lstrip(">"), justify="right", no_wrap=True)
-        if title.startswith(">")
-        else Column(title, overflow="fold")
-        for title in columns
+        Column(name, justify="right", no_wrap=True)
+        if title[0] == ">"
+        else Column(name, overflow="fold")
+        for name, title in zip(lines[0], columns, strict=True)
     ]
     grid = Table(
         *headers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
     )
-    for row in rows:
-        grid.add_row(*(Text(printable(_cell(value))) for value in row))
-    with (console := _console()).capture() as drawn:
+    for line in lines[1:]:
+        grid.add_row(*map(Text, line))
+    with console.capture() as drawn:
         console.print(grid)
     print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
 
@@ -120,3 +131,8 @@ def _cell(value: object) -> str:
     if value is None:
         return ""
     return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def _shortened(name: str, width: int) -> str:
+    """The end is kept, since frameworks begin their names with what many layers share."""
+    return name if len(name) <= width else f"…{name[1 - width :]}"

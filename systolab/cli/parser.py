@@ -81,7 +81,7 @@ COMMANDS: dict[str, tuple[str, tuple[Argument, ...]]] = {
             _value(
                 "--waves",
                 "WHAT",
-                "save a waveform: of all, a layer, or cycles A-B",
+                "save a waveform: of all, a layer, or cycles A:B",
                 nargs="?",
                 const="all",
             ),

@@ -15,7 +15,6 @@ from systolab.sim.result_files import PLOT, check_result_folder, clear_result, s
 
 MOST_ROWS = 200
 MOST_PREDICTIONS = 10
-NAME_WIDTH = 28
 
 
 def produce(options: Namespace, work: Callable[[Path], Result]) -> int:
@@ -49,7 +48,7 @@ def show_layers(result: Result) -> None:
     console.notes(result.notes)
     console.say()
     columns: dict[str, Callable[[LayerResult], object]] = {
-        "Layer": lambda layer: _shortened(layer.name),
+        "~Layer": lambda layer: layer.name,
         "Operator": lambda layer: layer.op,
         "Place": lambda layer: layer.placement,
         ">MACs": lambda layer: layer.macs or None,
@@ -165,8 +164,3 @@ def _busy(result: Result, layer: LayerResult) -> str | None:
 
 def _place(name: str) -> str:
     return f"the {name}" if name in ("accelerator", "host") else name
-
-
-def _shortened(name: str) -> str:
-    half = NAME_WIDTH // 2
-    return name if len(name) <= NAME_WIDTH else f"{name[: half - 1]}…{name[-half:]}"

@@ -69,7 +69,7 @@ def test_chosen_layers_run_from_golden_inputs(cli):
     outputs, names = whole.outputs, [layer["name"] for layer in whole.result["layers"]]
     part = cli(f"run zoo:resnet8 --on model --layers {names[1]},4-{len(names)}")
     assert [layer["name"] for layer in part.result["layers"]] == [names[1], *names[3:]]
-    assert f"{len(names) - 2} of {len(names)}" in part.result["notes"][-1]
+    assert f"{len(names) - 2} of {len(names)}" in " ".join(part.result["notes"])
     np.testing.assert_array_equal(part.outputs["output_1"], outputs["output_0"])
 
 
