@@ -57,10 +57,10 @@ def test_corpus_has_all_its_macs_on_the_array_and_one_transpose_at_most(corpus, 
 def test_corpus_layers_agree_with_onnxruntime(corpus, layer_differences, name):
     path = corpus / "onnx" / f"{name}.onnx"
     layers = layer_differences(path, random_sample(load_model(path).graph, 0))
-    differences = np.concatenate(list(layers.values()))
     assert len(layers) >= 6
-    assert differences.max() <= 1
-    assert np.mean(differences > 0) <= 1e-4
+    for layer, differences in layers.items():
+        assert differences.max() <= 1, layer
+        assert np.mean(differences > 0) <= 1e-4, layer
 
 
 def official_cases():
