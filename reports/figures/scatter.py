@@ -5,13 +5,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.transforms import Affine2D, Bbox
 
 from systolab.reports.figures import chart
 from systolab.reports.figures.chart import Chart
 
 MOST_ROOFS = 6
+_TAG_POINTS = 6.5
+_TAG: dict[str, Any] = {
+    "ha": "center",
+    "va": "center",
+    "size": _TAG_POINTS,
+    "bbox": {"facecolor": "white", "linewidth": 0, "pad": 0.5},  # no line runs through it
+}
 
 
 @dataclass(frozen=True)
@@ -45,7 +54,7 @@ def roofline_chart(works: Sequence[Work], roofs: Iterable[tuple[int, int]], capt
     roofs = roofs if len(roofs) <= MOST_ROOFS else [roofs[0], roofs[-1]]
     across, up = zip(*(work.place for work in works), strict=True)
     ridges = [peak / bus for peak, bus in roofs]
-    left, right = min(*across, *ridges) / 2.5, max(*across, *ridges) * 2.5
+    left, right = min(*across, *ridges) / 2.5, max(*across, *ridges) * 5
     figure = chart.new_figure(3.1)
     axes = figure.subplots()
     axes.set(
@@ -56,10 +65,11 @@ def roofline_chart(works: Sequence[Work], roofs: Iterable[tuple[int, int]], capt
     axes.set(yscale="log", ylim=(min(up) / 2, roofs[-1][0] * 2.5), ylabel="speed (MACs per cycle)")
     for peak, bus in roofs:
         axes.plot([left, peak / bus, right], [left * bus, peak, peak], color=chart.GREY, lw=1)
-    for peak in {peak for peak, _ in roofs}:
-        axes.annotate(
-            f"{peak:,} multipliers", (right, peak), **_offset(4), ha="right", color=chart.GREY
-        )
+    gap, named = (roofs[-1][0] * 5 / min(up)) ** 0.07, math.inf
+    for peak, _ in reversed(roofs):
+        if peak * gap < named:  # else its name would lie on that of the roof above
+            _write(axes, f"{peak:,} multipliers", (right, peak), (0, 4), ha="right", c=chart.GREY)
+            named = peak
 
     buses = " or ".join(map(str, sorted({bus for _, bus in roofs})))
     keys = [Line2D([], [], color=chart.GREY, label=f"roof, with a bus of {buses} bytes")]
@@ -129,21 +139,21 @@ def mark(index: int) -> dict[str, Any]:
 def tag_marks(
     axes: Axes, tags: Iterable[tuple[str, float, float]], marks: Iterable[tuple[float, float]]
 ) -> None:
-    """Writes each tag below its mark, the first ones first, wherever there is room for it."""
-    to_axes = axes.transScale + axes.transLimits
-    width, height = axes.bbox.width / axes.figure.dpi, axes.bbox.height / axes.figure.dpi
-    taken = [(*to_axes.transform(place), 0.0) for place in marks]
-    for text, x, y in tags:
-        across, up = to_axes.transform((x, y))
-        half_width, drop = 0.035 * len(text) / width, 0.12 / height
-        if half_width < across < 1 - half_width and not any(
-            abs(across - other_across) < half_width + other_half + 0.01
-            and math.isclose(up - drop, other_up, abs_tol=drop * 0.9)
-            for other_across, other_up, other_half in taken
-        ):
-            taken.append((across, up - drop, half_width))
-            axes.annotate(text, (x, y), ha="center", va="top", fontsize=6.5, **_offset(-6))
+    """Writes each tag beside its mark, the first ones first, wherever there is room for it."""
+    size = np.array([axes.bbox.width, axes.bbox.height]) * 72 / axes.figure.dpi
+    to_points = axes.transScale + axes.transLimits + Affine2D().scale(*size)
+    taken = [Bbox.from_bounds(*to_points.transform(place) - 2, 4, 4) for place in marks]
+    for text, *place in tags:
+        half = np.array([_TAG_POINTS * 0.37 * len(text) + 1, _TAG_POINTS * 0.6])
+        for side in ((0, -1), (-1, 0), (1, 0)):
+            shift = (half + 5) * side
+            centre = to_points.transform(place) + shift
+            box = Bbox([centre - half, centre + half])
+            if (box.min >= 0).all() and (box.max <= size).all() and not box.count_overlaps(taken):
+                taken.append(box)
+                _write(axes, text, place, shift, **_TAG)
+                break
 
 
-def _offset(points_up: float) -> dict[str, Any]:
-    return {"xytext": (0, points_up), "textcoords": "offset points"}
+def _write(axes: Axes, text: str, place: Any, points: Any, **look: Any) -> None:
+    axes.annotate(text, place, points, textcoords="offset points", **look)

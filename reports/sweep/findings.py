@@ -47,13 +47,14 @@ def findings(sweep: Sweep, model: str) -> list[str]:
 
 
 def _scaling(sweep: Sweep, model: str) -> str | None:
-    """Why the largest array is not as much faster as it is larger."""
+    """The step to a larger array that pays least, and where that array's cycles go."""
     by_size = defaultdict(list)
     for point in sweep.comparable(model):
         by_size[point.multipliers].append(point)
     if len(by_size) < 2:
         return None
-    small, large = (fastest(by_size[size]) for size in sorted(by_size)[-2:])
+    steps = pairwise(fastest(by_size[size]) for size in sorted(by_size))
+    small, large = max(steps, key=lambda step: _slots(step[1]) / _slots(step[0]))
     growth, gain = large.multipliers / small.multipliers, small.cycles / large.cycles
     speed = f"{figures(gain)} times as fast" if gain >= 1.005 else "no faster"
     sentence = (
@@ -66,6 +67,10 @@ def _scaling(sweep: Sweep, model: str) -> str | None:
         return f"{sentence}."
     shares = (f"{percent(causes[cause] / large.cycles)} to {CAUSES[cause]}" for cause in losses[:2])
     return f"{sentence}: of its cycles it loses {listing(shares)}."
+
+
+def _slots(point: Point) -> int:
+    return point.cycles * point.multipliers
 
 
 def _buffer(sweep: Sweep, model: str, axis: str) -> str | None:

@@ -126,7 +126,8 @@ def test_dask_gives_the_same_table_though_a_worker_is_killed(home, tmp_path):
 @pytest.mark.skipif(not shutil.which("iverilog"), reason="Icarus is missing")
 def test_dask_confirms_on_the_rtl(tmp_path):
     with cluster(tmp_path) as (address, _):
-        options = ["--dim", "2,3,4", "--confirm", 2, "--scheduler", address, "--out", "out"]
+        options = ["--dim", "2,3,4", "--confirm", 2, "--on", "icarus", "--out", "out"]
+        options += ["--scheduler", address]
         with running("systolab", "sweep", "gemm:m=7,n=17,k=13", *options, cwd=tmp_path) as sweep:
             assert sweep.wait(PATIENCE) == 0
     with (tmp_path / "out" / "sweep.csv").open(newline="") as file:
