@@ -20,6 +20,7 @@ from systolab.compiler.kit import (
     named_axes,
     own,
 )
+from systolab.compiler.systolic.names import fresh_name
 
 
 def repeat_channels(b: BlockBuilder, context: Context) -> Refusal | None:
@@ -34,7 +35,7 @@ def repeat_channels(b: BlockBuilder, context: Context) -> Refusal | None:
     if 1 in (channels, multiplier) or taps <= 3 * pixels or not context.enabled("depthwise"):
         return Refusal(b.node.output, "it is as fast without copies")
 
-    name = f"{b.node.output}.repeated"
+    name = fresh_name(f"{b.node.output}.repeated", b.graph.types)
     b.buffers[name] = Buffer(TensorType((*source.shape[:3], channels * multiplier), source.dtype))
     one = b.constant("one", TensorType((1,), DType.I8), lambda: np.ones(1))
     axes = named_axes("nyxgk", (*source.shape, multiplier))

@@ -19,12 +19,7 @@ from systolab.compiler.kit import (
     view_of,
 )
 from systolab.compiler.systolic.binary import Binary, Binding, LayerPlan, Probe
-from systolab.compiler.systolic.emission.lowering import (
-    CONSTANTS,
-    PROBE_ARGS,
-    calls_of,
-    instruction_of,
-)
+from systolab.compiler.systolic.emission.lowering import PROBE_ARGS, calls_of, instruction_of
 from systolab.compiler.systolic.emission.memory import align
 from systolab.compiler.systolic.encoding import encode
 from systolab.compiler.systolic.isa import INSTRUCTION_BYTES, Post
@@ -33,7 +28,7 @@ ADDRESS_SPACE = 1 << 32
 
 
 def generate(function: Function, context: Context) -> Binary:
-    calls, constants = calls_of(function), function.buffers[CONSTANTS]
+    calls, constants = calls_of(function), function.buffers[function.attrs["constants"]]
     assert constants.constant is not None and constants.address is not None
     code_address = align(constants.address + constants.type.nbytes, 4 * KIB)
     size = code_address + len(calls) * INSTRUCTION_BYTES

@@ -48,7 +48,9 @@ class Tile:
         for dimension in (operation.y.dimension, operation.x.dimension, -1):
             if dimension is not None:
                 first[dimension] = box[dimension][0]
-        empty = any(start == stop for start, stop in box)
+        empty = any(start == stop for start, stop in self.access.box(self.ranges))
+        if empty:  # all padding is alike, and the true origin may lie beyond the fields' range
+            y, x = y._replace(origin=0), x._replace(origin=0)
         shared = {
             "source": self.image.address_of(first),
             "limit_y": 0 if empty else y.last + element,
@@ -166,7 +168,7 @@ def lower_depthwise(tile: Tile) -> None:
                 taps_y=len(down.taps),
                 taps_x=len(across.taps),
                 acc=tile.acc + down.outputs.start * x.outputs + across.outputs.start,
-                acc_tile=y.outputs * x.outputs,
+                acc_tile=y.outputs * x.outputs * (shared["channels"] > target.cols),
                 acc_y=down.outputs.step * x.outputs * (len(down.outputs) > 1),
                 acc_x=across.outputs.step if len(across.outputs) > 1 else 1,
                 accumulate=int(tile.accumulate or bool(down.taps.start or across.taps.start)),

@@ -11,8 +11,8 @@ from systolab.compiler.systolic.emission.order import starting_order
 from systolab.compiler.systolic.emission.stream import Stream
 from systolab.compiler.systolic.isa import INSTRUCTIONS, Instruction
 from systolab.compiler.systolic.kernels.selection import select_all
+from systolab.compiler.systolic.names import fresh_name
 
-CONSTANTS = "systolic.constants"  # the buffer of packed weights, parameters and tables
 PROBE_ARGS = ("probe_tensor", "probe_element", "probe_element_y", "probe_element_x")
 _PLACED = (*WAITS, "read_banks", "write_banks", "acc_banks")
 
@@ -33,8 +33,9 @@ def lower_micro_kernels(function: Function, context: Context) -> Function:
         NestEmitter(stream, function, nest, operation, lower).emit()
     constants = stream.constants.constant()
     buffers = {name: it for name, it in function.buffers.items() if it.constant is None}
-    buffers[CONSTANTS] = Buffer(constants.type, constants, address=stream.constants.address)
-    attrs = {**function.attrs, "layers": layers}
+    packed = fresh_name("systolic.constants", buffers)  # weights, parameters and tables
+    buffers[packed] = Buffer(constants.type, constants, address=stream.constants.address)
+    attrs = {**function.attrs, "layers": layers, "constants": packed}
     return replace(function, buffers=buffers, body=tuple(stream.calls), attrs=attrs)
 
 

@@ -12,10 +12,6 @@ from systolab.compiler.systolic.kernels.access import Access, Ranges
 from systolab.compiler.systolic.kernels.operation import Operation
 
 
-def staging_name(nest: Nest, role: str) -> str:
-    return f"{nest.block.name}.{role}"
-
-
 class NestEmitter:
     """Operands are loaded when first needed, so the load unit's order is the order of need."""
 
@@ -29,14 +25,15 @@ class NestEmitter:
     ) -> None:
         self._stream, self._nest, self._operation, self._lower = stream, nest, operation, lower
         self._packer = Packer(operation, stream.target)
-        depths = {copy.staging: copy.depth for copy in nest.copies}
+        copies = iter(nest.copies)  # one for each external operand, in their order
         self._operands = {}
         for role, access in operation.operands.items():
-            name, staging = staging_name(nest, role), None
+            staging = None
             if not access.on_chip:
-                buffer = function.buffers[name]
+                copy = next(copies)
+                buffer = function.buffers[copy.staging]
                 assert buffer.address is not None
-                staging = Staging(depths[name], buffer.address, *buffer.type.shape)
+                staging = Staging(copy.depth, buffer.address, *buffer.type.shape)
             self._operands[role] = Operand(stream, function, access, staging)
         reducing = [loop.axis in operation.reduction_axes for loop in nest.loops]
         self._summed = [*reducing, True].index(True)

@@ -1,5 +1,6 @@
 """The instructions of a region as they are emitted, with the state that outlasts a layer."""
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -65,6 +66,11 @@ class _Run(NamedTuple):
     external: int
     local: int
 
+    def cut(self, most: int) -> list[tuple[int, "_Run"]]:
+        """Parts that repeat at most that often, each with the index at which it starts."""
+        firsts = range(0, self.times, most)
+        return [(first, self._replace(times=min(most, self.times - first))) for first in firsts]
+
 
 @dataclass(frozen=True)
 class Staging:
@@ -126,17 +132,20 @@ class Operand:
         self._emit(name, external, local, runs[0].times, runs[1:])
 
     def _emit(self, name: str, external: int, local: int, length: int, runs: list[_Run]) -> None:
-        if len(runs) > 2 or any(run.times > MAX_COUNT for run in runs):
-            *inner, outer = runs
-            for index in range(outer.times):
-                far, near = external + index * outer.external, local + index * outer.local
-                self._emit(name, far, near, length, inner)
-            return
-        args = {"external": external, "local": local, "length": length}
-        for noun, run in zip(("line", "plane"), runs, strict=False):
-            args |= {
-                f"{noun}s": run.times,
-                f"external_{noun}": run.external,
-                f"local_{noun}": run.local,
+        """A transfer has two loops of limited counts; what they cannot hold is cut in parts."""
+        limits = [MAX_COUNT if level < 2 else 1 for level in range(len(runs))]
+        parts = [run.cut(most) for run, most in zip(runs, limits, strict=True)]
+        for outermost_first in itertools.product(*reversed(parts)):
+            starts = [(first * run.external, first * run.local) for first, run in outermost_first]
+            args = {
+                "external": external + sum(far for far, _ in starts),
+                "local": local + sum(near for _, near in starts),
+                "length": length,
             }
-        self._stream.emit(name, **args)
+            for noun, (_, run) in zip(("line", "plane"), outermost_first[::-1], strict=False):
+                args |= {
+                    f"{noun}s": run.times,
+                    f"external_{noun}": run.external,
+                    f"local_{noun}": run.local,
+                }
+            self._stream.emit(name, **args)

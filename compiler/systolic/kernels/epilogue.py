@@ -25,7 +25,7 @@ from systolab.compiler.kit import (
 )
 from systolab.compiler.systolic.isa import Rounding
 from systolab.compiler.systolic.kernels.access import ConstantRead, MismatchError
-from systolab.compiler.systolic.kernels.requantization import Requantization, peel
+from systolab.compiler.systolic.kernels.requantization import Requantization, is_constant, peel
 from systolab.compiler.systolic.kernels.simplify import Bounds, fold_numbers, simplify, within
 
 MAX_SHIFT = 62
@@ -90,7 +90,7 @@ class EpilogueMatcher:
     def match(self, dtype: DType) -> Epilogue:
         value = simplify(fold_numbers(self.block.value, self.function), self.function, self.block)
         reasons = []
-        for core in _cores(value) if dtype is DType.I8 else [value]:
+        for core in _cores(value, self.function) if dtype is DType.I8 else [value]:
             try:
                 epilogue = self._core(core, dtype)
             except MismatchError as mismatch:
@@ -111,7 +111,10 @@ class EpilogueMatcher:
         operands = [peel(operand, self.function, biases=False) for operand in last.inner.args]
         if not all(within(self._bounds(each.inner), DType.I8.limits) for each in operands):
             return self._plain(expr, dtype)
-        own, other = sorted(operands, key=lambda each: isinstance(each.inner, Read))
+        # The residual must be a plain read, and only it can be broadcast.
+        own, other = sorted(
+            operands, key=lambda each: (isinstance(each.inner, Read), -len(axes_in(each.inner)))
+        )
         if any(isinstance(each.inner, Const) for each in operands):
             return self._plain(expr, dtype)
         if not isinstance(other.inner, Read) or last.offset or last.factor != 1:
@@ -212,19 +215,26 @@ def _zero_point(number: int) -> int:
     return number
 
 
-def _varies(expr: Expr) -> bool:
-    return bool(axes_in(expr)) or Acc() in walk(expr)
+def _is_activation(expr: Expr, function: Function) -> bool:
+    """Whether it is a sum or a read whose value is known only when the program runs."""
+    return isinstance(expr, Acc | Read) and not is_constant(expr, function)
 
 
-def _cores(value: Expr) -> Iterator[Expr]:
-    """The value, then each deeper part of it that it is a function of alone."""
+def _varies(expr: Expr, function: Function) -> bool:
+    return bool(axes_in(expr)) or any(_is_activation(part, function) for part in walk(expr))
+
+
+def _cores(value: Expr, function: Function) -> Iterator[Expr]:
+    """The value, then each deeper part of it that it is a known function of alone."""
     while True:
         yield value
+        if _is_activation(value, function):
+            return
         if isinstance(value, Read):
             children = value.indices
         else:
             children = value.args if isinstance(value, Apply) else ()
-        varying = set(filter(_varies, children))
+        varying = {child for child in children if _varies(child, function)}
         if len(varying) != 1 or isinstance(next(iter(varying)), Affine):
             return
         (value,) = varying

@@ -132,6 +132,7 @@ def _match(
         output=output,
         **vars(geometry),
         epilogue=epilogue,
+        biased=epilogue.biased or bool(input_zp and not matrix),
         packed=packable and weights is not None and weights.dtype is DType.I4,
         matrix=matrix,
         pad=pad,

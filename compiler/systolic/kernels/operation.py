@@ -31,7 +31,10 @@ class Slide:
 
 @dataclass(frozen=True)
 class Operation:
-    """What a micro-kernel matched. Two that are equal have the same best tiling."""
+    """What a micro-kernel matched.
+
+    Two that are equal share their tiling, so planning may read no field that is not compared.
+    """
 
     kind: Kind
     axes: tuple[tuple[str, int], ...]  # every axis with its extent, NO_AXIS among them
@@ -45,6 +48,7 @@ class Operation:
     channel: str
     depth: str  # the reduction over input channels
     epilogue: Epilogue
+    biased: bool  # by the epilogue, or by the input's zero point if the weights are known
     packed: bool = False
     matrix: Access | None = None  # weights that are no constant; they come from external memory
     pad: int = field(default=0, compare=False)
@@ -74,11 +78,6 @@ class Operation:
     @property
     def accesses(self) -> list[Access]:
         return [*self.operands.values(), *filter(None, [self.matrix])]
-
-    @property
-    def biased(self) -> bool:
-        """The input's zero point is folded into the bias, if the weights are known."""
-        return bool(self.input_zp and not self.matrix) or self.epilogue.biased
 
     def parameter_planes(self, target: Target) -> int:
         """Bytes of bias, multiplier and shift for one channel."""

@@ -34,7 +34,7 @@ def passes(outputs: int, taps: int, stride: int, dilation: int, most_taps: int) 
             for start in range(0, len(phase_taps), most_taps):
                 part = phase_taps[start : start + most_taps]
                 origin = output * stride + part[0] * dilation
-                found.append(
-                    Pass(range(output, outputs, output_step), part, origin, stride * output_step)
-                )
+                served = range(output, outputs, output_step)
+                moves = len(served) > 1 or len(part) > 1  # a step never taken may not fit its field
+                found.append(Pass(served, part, origin, stride * output_step * moves))
     return tuple(found)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from systolab.compiler.kit import KIB, LINE_PIXELS, Target
+from systolab.compiler.kit import KIB, LINE_PIXELS, Target, span
 from systolab.compiler.systolic.isa import INSTRUCTION_BYTES
 from systolab.compiler.systolic.kernels.access import NO_AXIS, Access
 from systolab.compiler.systolic.kernels.operation import Kind, Slide
@@ -25,6 +25,7 @@ POST_LATENCY = 16
 TRAFFIC_PRICE = 1 / 48  # of a bus cycle: among equally fast tilings, the frugal one wins
 INSTRUCTION_PRICE = 2.0
 MAX_TAPS, MAX_COUNT = (1 << 8) - 1, (1 << 16) - 1
+OFFSET_RANGE = 1 << 23  # a window's offsets lie within this many bytes of its image's first
 
 
 class Limit(NamedTuple):
@@ -113,9 +114,10 @@ def estimate(tilings: Tilings, target: Target, free_banks: int) -> Estimate:
     ]  # fmt: skip
     cycles = reduce(np.maximum, paces) + post / sums + output.each
     cycles = cycles + TRAFFIC_PRICE * (reads + stores) + INSTRUCTION_PRICE * instructions
-    fits = source.banks + second.banks + output.banks <= free_banks
+    fits = (source.banks + second.banks + output.banks <= free_banks) & _fills_box(tilings)
     cycles = np.where(fits, cycles, np.inf).reshape(-1, len(tilings.one))
     best, each = cycles.argmin(axis=0), np.arange(len(tilings.one))
+    input_depth, output_depth = np.divmod(best, tilings.summed + 1)
 
     limits = [
         *_shape_limits(tilings, target),
@@ -131,9 +133,12 @@ def estimate(tilings: Tilings, target: Target, free_banks: int) -> Estimate:
             f"two copies of each operand's tile must fit the scratchpad's {free_banks} free banks",
             np.isfinite(cycles[best, each]),
         ),
+        Limit(
+            f"a tile's input must span at most {OFFSET_RANGE >> 20} MiB with its padding",
+            _offsets_fit(tilings, input_depth),
+        ),
     ]
     legal = reduce(np.logical_and, [limit.holds for limit in limits])
-    input_depth, output_depth = np.divmod(best, tilings.summed + 1)
     return Estimate(
         np.where(legal, cycles[best, each], np.inf),
         instructions.reshape(cycles.shape)[best, each],
@@ -174,6 +179,35 @@ def _shape_limits(tilings: Tilings, target: Target) -> list[Limit]:
         fits = (tile[operation.x.axis] <= widest) | (tile[operation.y.tap] == 1)
         limits.append(Limit(f"a depthwise tile must be at most {widest} wide", fits))
     return limits
+
+
+def _fills_box(tilings: Tilings) -> NDArray[np.bool_]:
+    """[depth, tiling]: whether the outputs made inside a depth fill the box that a store copies.
+
+    Some channels of each of several groups leave gaps between them.
+    """
+    group, channel = tilings.operation.group, tilings.operation.channel
+    whole = tilings.operation.extents[channel]
+    depths = tilings.sizes[: tilings.summed + 1]
+    return np.array([(sizes[group] == 1) | (sizes[channel] == whole) for sizes in depths])
+
+
+def _offsets_fit(tilings: Tilings, depths: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """Padding takes no room on chip, but a window's offsets count it as if it did."""
+    source, fits = tilings.operation.source, tilings.one > 0
+    for dimension, index in enumerate(source.indices):
+        size, pitch = source.shape[dimension], source.strides[dimension]
+        low, high = span(index, tilings.operation.extents)
+        padding = max(-low, 0) + max(high + 1 - size, 0)
+        if not padding or (size + padding) * pitch <= OFFSET_RANGE:
+            continue
+        if not source.on_chip:  # the image is the copy at each tiling's depth
+            boxes = np.array([tilings.box(source, depth) for depth in range(tilings.innermost + 1)])
+            box = boxes[depths, :, np.arange(len(depths))].T
+            size, pitch = box[dimension], box[dimension + 1 :].prod(axis=0) * source.element_bytes
+        reach = sum(step * (tilings.tile[axis] - 1) for axis, step in index.terms)
+        fits &= (size + np.minimum(reach, padding)) * pitch <= OFFSET_RANGE
+    return fits
 
 
 def _conv(tilings: Tilings, target: Target, pixels: float, columns: Numbers) -> _Work:

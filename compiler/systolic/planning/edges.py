@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -26,17 +26,19 @@ from systolab.compiler.kit import (
 )
 from systolab.compiler.systolic.kernels.requantization import is_constant
 from systolab.compiler.systolic.kernels.selection import nests
+from systolab.compiler.systolic.names import fresh_name
 
 MOST_PARTS = 256
 
 
 def split_edges(function: Function, context: Context) -> Function:
     """The post-processing unit has a scale for each channel, but none for each pixel."""
-    body = [part for nest in nests(function) for part in _parts(function, nest)]
+    names = {nest.block.name for nest in nests(function)}
+    body = [part for nest in nests(function) for part in _parts(function, nest, names)]
     return replace(function, body=tuple(body))
 
 
-def _parts(function: Function, nest: Nest) -> Iterator[Nest]:
+def _parts(function: Function, nest: Nest, taken: Container[str]) -> Iterator[Nest]:
     block = nest.block
     pixels = {axis for index in block.indices[:-1] for axis, _ in index.terms}
     scales = [
@@ -70,7 +72,8 @@ def _parts(function: Function, nest: Nest) -> Iterator[Nest]:
             read: Const(int(it[corner])) for read, it in zip(scales, values, strict=True)
         }
         spans = {axis.name: span for axis, span in zip(axes, box, strict=True)}
-        yield Nest(_cut(replace(block, name=f"{block.name}.{number}"), spans, numbers))
+        name = fresh_name(f"{block.name}.{number}", taken)
+        yield Nest(_cut(replace(block, name=name), spans, numbers))
 
 
 def _cut(block: Block, spans: dict[str, tuple[int, int]], numbers: dict[Expr, Expr]) -> Block:

@@ -9,7 +9,7 @@ import numpy as np
 from systolab.compiler.kit import KIB, Loop, Target
 from systolab.compiler.systolic.kernels.access import NO_AXIS
 from systolab.compiler.systolic.kernels.operation import Kind, Operation
-from systolab.compiler.systolic.planning.cost import MAX_TAPS, estimate
+from systolab.compiler.systolic.planning.cost import MAX_COUNT, MAX_TAPS, estimate
 from systolab.compiler.systolic.planning.shapes import Numbers, Tilings, ceil_div
 
 
@@ -122,7 +122,7 @@ def _reduction_cuts(
 
     def even(extent: int, most: Numbers, unit: int = 1) -> Numbers:
         units = -(-extent // unit)
-        parts = ceil_div(units, np.maximum(1, most // unit))
+        parts = ceil_div(units, np.clip(most // unit, 1, MAX_COUNT // unit))
         return np.minimum(extent, ceil_div(units, parts) * unit)
 
     cuts: list[tuple[Numbers | float, ...]] = [(taps_y, taps_x, depth)]

@@ -18,9 +18,9 @@ from systolab.compiler.kit import (
     base_of,
 )
 from systolab.compiler.systolic.emission.memory import align
-from systolab.compiler.systolic.emission.nest import staging_name
 from systolab.compiler.systolic.kernels.operation import Operation
 from systolab.compiler.systolic.kernels.selection import nests, operations_of
+from systolab.compiler.systolic.names import fresh_name
 from systolab.compiler.systolic.planning.banks import banks_for, free_banks, lifetimes
 from systolab.compiler.systolic.planning.cost import estimate
 from systolab.compiler.systolic.planning.record import record_plans
@@ -45,7 +45,7 @@ def flatten_storage(function: Function, context: Context) -> Function:
 
 
 def _place_copies(function: Function, operations: Sequence[Operation], target: Target) -> Function:
-    """Gives each nest, whoever chose its loops, the best copies of its external operands."""
+    """Gives each nest, whoever chose its loops, a copy of each external operand, in their order."""
     buffers, body, instructions = dict(function.buffers), [], 0.0
     rooms = free_banks(function, operations, target)
     for nest, operation, room in zip(nests(function), operations, rooms, strict=True):
@@ -64,7 +64,7 @@ def _place_copies(function: Function, operations: Sequence[Operation], target: T
         for role, depth, slots, slot_bytes, banks in plan:
             if role == "output":  # far from the next layer's first input
                 bank = room.stop - banks
-            name = staging_name(nest, role)
+            name = fresh_name(f"{nest.block.name}.{role}", buffers)
             address = bank * target.scratchpad_bank_bytes
             type_ = TensorType((slots, slot_bytes), DType.U8)
             buffers[name] = Buffer(type_, space="scratchpad", address=address)
