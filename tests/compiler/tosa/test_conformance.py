@@ -46,7 +46,10 @@ def generate(arm, folder, operators, *options):
 def cases(arm, tmp_path_factory):
     """Each test's folder and description, with the reference model's result beside them."""
     found = []
-    for folder in generate(arm, tmp_path_factory.mktemp("positive"), INTEGER_PROFILE):
+    folders = generate(arm, tmp_path_factory.mktemp("positive"), INTEGER_PROFILE)
+    # A transposed convolution stays one in the graph only if its stride exceeds its kernel.
+    strided = ["transpose_conv2d"], "--max-conv-stride", "3"
+    for folder in folders + generate(arm, tmp_path_factory.mktemp("strided"), *strided):
         if folder.name.endswith("_b_idxi32") or folder.name == "const_shape_0_s":
             continue  # gather and scatter of i1 are new in 1.1; a shape of rank 0 holds no value
         assert arm("tosa_reference_model", "--test_desc", folder / "desc.json").returncode == 0
