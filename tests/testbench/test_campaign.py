@@ -16,18 +16,18 @@ TARGETS = {
     "3x5": f"bus_bytes=8 mem_latency=2 {TINY} {ALL}",
     "4x4": "",
     "4x8": "bus_bytes=32 mem_latency=100 scratchpad_kib=5 accumulator_kib=3 cell_latency=2",
+    "5x2": "bus_bytes=32 mem_latency=1 scratchpad_kib=1 cell_latency=5 extensions=int16",
     "6x6": "bus_bytes=4 mem_latency=300 extensions=int16",
     "7x3": f"mem_latency=5 cell_latency=3 {TINY} {ALL}",
     "8x8": "bus_bytes=64 mem_latency=16 weight_kib=1 extensions=doubleround+int4",
     "15x4": "bus_bytes=8 mem_latency=9 scratchpad_kib=3 accumulator_kib=2",
     "16x16": "",
-    "32x32": "scratchpad_kib=24 accumulator_kib=8",
 }
 FIRST = int(os.environ.get("COCOTB_RANDOM_SEED") or 0)
 
 
 def campaign(dim, seeds, simulator):
-    target = resolve_target(dim=dim, settings=TARGETS[dim].split()).target
+    target = resolve_target(dim=dim, settings=TARGETS.get(dim, "").split()).target
     found = run_campaign(target, seeds, simulator)
     print(dim, found)
     assert found.failures == []
@@ -44,6 +44,12 @@ def test_a_quick_slice_on_icarus(dim):
 @pytest.mark.usefixtures("verilator")
 def test_a_quick_slice_on_verilator():
     assert campaign("4x4", range(FIRST, FIRST + 40), "verilator").programs >= 36
+
+
+@pytest.mark.slow
+def test_a_large_array_on_icarus():
+    """Verilator would take longer to build it than Icarus takes to run these."""
+    assert campaign("32x32", range(FIRST, FIRST + 6), "icarus").programs >= 5
 
 
 @pytest.mark.slow
