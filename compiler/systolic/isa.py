@@ -13,6 +13,8 @@ from typing import Any, ClassVar
 
 INSTRUCTION_BYTES = 64
 OPCODE_BITS = 4
+MAX_COUNT = (1 << 16) - 1  # of lines, planes, pixels along one direction, channels or elements
+MAX_TAPS = (1 << 8) - 1
 
 
 class Unit(IntEnum):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from systolab.compiler.systolic.emission.packing import Packer, weight_lines
 from systolab.compiler.systolic.emission.stream import Image, Stream
-from systolab.compiler.systolic.isa import Space
+from systolab.compiler.systolic.isa import MAX_COUNT, Space
 from systolab.compiler.systolic.kernels.access import Access, Ranges
 from systolab.compiler.systolic.kernels.operation import Operation, Slide
 from systolab.compiler.systolic.kernels.polyphase import passes
@@ -93,7 +93,7 @@ def lower_conv(tile: Tile) -> None:
     """A kernel row whose taps lie next to each other is one run, so few channels fill the rows."""
     operation, stream, fields = tile.operation, tile.stream, tile.sliding()
     run = tile.size(operation.group) * tile.size(operation.depth)
-    if fields["tap_x"] == run * tile.access.element_bytes and run * fields["taps_x"] < 1 << 16:
+    if fields["tap_x"] == run * tile.access.element_bytes and run * fields["taps_x"] <= MAX_COUNT:
         run *= fields["taps_x"]
         fields |= {"taps_x": 1, "tap_x": 0}
     part = tuple([tile.ranges[axis] for axis in operation.weight_axes])

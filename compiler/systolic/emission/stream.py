@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 from systolab.compiler.kit import KIB, Array, Call, Function, Target, row_major
 from systolab.compiler.systolic.emission.memory import ConstantImage, Ring, align
-from systolab.compiler.systolic.isa import Space
+from systolab.compiler.systolic.isa import MAX_COUNT, Space
 from systolab.compiler.systolic.kernels.access import Access, Box, Ranges
-
-MAX_COUNT = (1 << 16) - 1  # of a transfer's lines or planes
 
 
 class Stream:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from systolab.compiler.kit import KIB, LINE_PIXELS, Target, span
-from systolab.compiler.systolic.isa import INSTRUCTION_BYTES
+from systolab.compiler.systolic.isa import INSTRUCTION_BYTES, MAX_COUNT, MAX_TAPS
 from systolab.compiler.systolic.kernels.access import NO_AXIS, Access
 from systolab.compiler.systolic.kernels.operation import Kind, Slide
 from systolab.compiler.systolic.kernels.polyphase import passes
@@ -24,7 +24,6 @@ HANDOVER = 8  # cycles from an instruction's end to the useful work of one that 
 POST_LATENCY = 16
 TRAFFIC_PRICE = 1 / 48  # of a bus cycle: among equally fast tilings, the frugal one wins
 INSTRUCTION_PRICE = 2.0
-MAX_TAPS, MAX_COUNT = (1 << 8) - 1, (1 << 16) - 1
 OFFSET_RANGE = 1 << 23  # a window's offsets lie within this many bytes of its image's first
 
 
