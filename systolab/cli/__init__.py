@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -49,8 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _prepare_process() -> None:
-    """A request to end unwinds like Ctrl-C, so that no simulator is left behind."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    warnings.filterwarnings("ignore", category=SyntaxWarning, module=".*pyverilog")
+    for number in (signal.SIGTERM, signal.SIGHUP):  # unwind as on Ctrl-C: no simulator is left
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):

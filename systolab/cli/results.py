@@ -93,8 +93,7 @@ def _cycles(result: Result) -> str:
     text = f"{cycles.model:,} in the model"
     if cycles.rtl is not None:
         text += f", {cycles.rtl:,} on the RTL"
-    if result.final_cycles:
-        micro = result.final_cycles / clock
+    if micro := sum(layer.final_cycles for layer in result.layers) / clock:
         time = f"{figures(micro)} µs" if micro < 1e3 else f"{figures(micro / 1e3)} ms"
         text += f"; {time} at {clock:g} MHz"
     if result.utilisation:

@@ -12,7 +12,8 @@ from systolab.cli.parser import COMMANDS, make_parser
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")])
-LONG = re.compile(r"zoo:(resnet18|resnet50|mobilenet_v2)|^(report|sweep|synth|regress|mutate) ")
+LONG = re.compile(r"zoo:(resnet18|resnet50|mobilenet_v2)|^(report|sweep|synth|regress) ")
+PLACEHOLDERS = {"MODEL", "FILE", "DIR", "NAME", "ADDRESS"}
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -21,21 +22,24 @@ def blocks(page, *languages):
     return [text for language, text in fenced if language in languages]
 
 
-def commands(page, program):
-    """Each use of the program in the page's shell blocks: its words, and where its output goes."""
+def commands(page):
+    """Each `systolab` line of the page's shell blocks: its words, and where its output goes."""
     text = "\n".join(blocks(page, "", "sh", "bash", "console")).replace("\\\n", " ")
-    for line in re.findall(rf"(?:^\$? ?|&& )(?:\.venv/bin/)?{program} ([^&|\n]*)", text, re.M):
-        if not re.match(r"\d|.*\b(MODEL|FILE|DIR|NAME|ADDRESS)\b(?!=)", line):
-            line, _, file = " ".join(shlex.split(line, comments=True)).partition(" > ")
-            yield line.split(), file
+    for line in re.findall(r"(?:^\$? ?|&& )(?:\.venv/bin/)?systolab ([a-z].*)", text, re.M):
+        words = shlex.split(line, comments=True)
+        end = next((at for at, word in enumerate(words) if word in ("&&", "|", ">")), len(words))
+        if not PLACEHOLDERS.intersection(words):
+            yield words[:end], words[end + 1] if ">" in words[end : end + 1] else None
 
 
 def needs_the_users_own(options):
     """Whether it reads a file that no earlier command of the page made, or a cluster."""
     given = vars(options)
     read = [given.get(name) for name in ("model", "file", "input", "target", "rtl", "schedule")]
-    read += [given.get(name) for name in ("calibrate", "energy", "liberty", "area_model", "tests")]
-    read += [path for name in ("models", "folders", "backend") for path in given.get(name, ())]
+    read += [given.get(name) for name in ("calibrate", "energy", "liberty", "area_model")]
+    read += [
+        path for name in ("models", "folders", "backend", "tests") for path in given.get(name, ())
+    ]
     missing = (path for path in read if path and not re.match(r"\w+:", str(path)))
     return given.get("scheduler") or any(not Path(path).exists() for path in missing)
 
@@ -49,9 +53,11 @@ def is_quick(words, options):
 @pytest.mark.parametrize("extent", ["quick", pytest.param("all", marks=pytest.mark.slow)])
 def test_commands_run(page, extent, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for words, file in commands(page, "systolab"):
+    for words, file in commands(page):
         options = make_parser().parse_args(words)
-        if needs_the_users_own(options) or (extent == "quick" and not is_quick(words, options)):
+        if needs_the_users_own(options) or options.command == "mutate":  # see `make mutate`
+            continue
+        if extent == "quick" and not is_quick(words, options):
             continue
         quiet = ["--no-report"] if extent == "quick" and "no_report" in options else []
         status, (out, err) = main([*words, *quiet]), capsys.readouterr()
@@ -105,4 +111,4 @@ def test_every_page_and_every_command_is_listed():
     readme, manual = ((ROOT / name).read_text() for name in ("README.md", "docs/commands.md"))
     assert not [page for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme]
     assert not [name for name in COMMANDS if f"| `{name}" not in manual]
-    assert len(list(commands(ROOT / "docs/commands.md", "systolab"))) >= 8
+    assert len(list(commands(ROOT / "docs/commands.md"))) >= 8
