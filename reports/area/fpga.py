@@ -44,7 +44,7 @@ class Fpga:
     resources: Mapping[str, int]  # by the keys of CAPACITY
     fits: bool
     clock_mhz: float | None = None  # after routing, out of context: the ports go to no pins
-    critical_path: tuple[str, ...] = ()  # its nets, in order
+    critical_path: tuple[str, ...] = ()  # its nets that have a name in the Verilog, in order
 
 
 def implement(target: Target, *, rtl: Path | None = None, route: bool = False) -> Fpga:
@@ -89,10 +89,9 @@ def _routed(fpga: Fpga, nextpnr: str, folder: Path) -> Fpga:
     if not report["fmax"]:
         raise ToolError("nextpnr found no clock in the design")
     clocked = [path for path in report["critical_paths"] if path["from"] == path["to"]]
+    nets = (step["net"] for path in clocked[:1] for step in path["path"] if "net" in step)
     return replace(
         fpga,
         clock_mhz=round(min(clock["achieved"] for clock in report["fmax"].values()), 1),
-        critical_path=tuple(
-            step["net"] for path in clocked[:1] for step in path["path"] if "net" in step
-        ),
+        critical_path=tuple(net for net in nets if not net.startswith("$")),
     )
