@@ -50,6 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _prepare_process() -> None:
+    # The products are small, so BLAS's threads only spin, on cores that simulators need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     warnings.filterwarnings("ignore", category=SyntaxWarning, module=".*pyverilog")
     for number in (signal.SIGTERM, signal.SIGHUP):  # unwind as on Ctrl-C: no simulator is left
         if signal.getsignal(number) is signal.SIG_DFL:
