@@ -142,14 +142,16 @@ def tag_marks(
     """Writes each tag beside its mark, the first ones first, wherever there is room for it."""
     size = np.array([axes.bbox.width, axes.bbox.height]) * 72 / axes.figure.dpi
     to_points = axes.transScale + axes.transLimits + Affine2D().scale(*size)
-    taken = [Bbox.from_bounds(*to_points.transform(place) - 2, 4, 4) for place in marks]
-    for text, *place in tags:
+    taken = [Bbox([(point := to_points.transform(place)) - 2, point + 2]) for place in marks]
+    for text, x, y in tags:
+        place = x, y
         half = np.array([_TAG_POINTS * 0.37 * len(text) + 1, _TAG_POINTS * 0.6])
         for side in ((0, -1), (-1, 0), (1, 0)):
             shift = (half + 5) * side
             centre = to_points.transform(place) + shift
             box = Bbox([centre - half, centre + half])
-            if (box.min >= 0).all() and (box.max <= size).all() and not box.count_overlaps(taken):
+            inside = (half <= centre).all() and (centre + half <= size).all()
+            if inside and not box.count_overlaps(taken):
                 taken.append(box)
                 _write(axes, text, place, shift, **_TAG)
                 break
