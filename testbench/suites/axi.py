@@ -133,3 +133,21 @@ async def errors_under_stalls(dut: Any) -> None:
         binary = replace(binary, code=binary.code + encode([Load(length=200, **banks), faulty]))
         image.base, image.data = block.base, bytearray(memory_image(binary, inputs))
         assert await block.run(binary) == (Fault.BUS, index + 1)
+
+
+@cocotb.test()
+async def error_far_into_a_program(dut: Any) -> None:
+    """The index keeps all its bits. Fetch's count is set ahead, in place of 16 million jobs."""
+    block = Block(dut, AxiSlave, target=(image := _Image()))
+    await block.reset()
+    far = (1 << 24) - 32
+    for kind in (Load, Store):
+        binary, inputs = random_stream(block.setting.target, 0, 1)
+        banks = {"read_banks": 1, "write_banks": 1}
+        code = encode([Load(**banks), kind(external=1 << 30, wait_load=1, **banks)])
+        binary = replace(binary, code=code)
+        image.base, image.data = block.base, bytearray(memory_image(binary, inputs))
+        running = cocotb.start_soon(block.run(binary))
+        await First(running, RisingEdge(dut.m_axi_arvalid))
+        dut.fetch.taken_q.value = far
+        assert await running == (Fault.BUS, far + 1)
