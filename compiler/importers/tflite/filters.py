@@ -75,8 +75,6 @@ def fully_connected(site: Site) -> Quantized:
         raise InputError("shuffled weights are not supported")
     x = site.operand(0, QUANTISED)
     weights = _weights(site, x, rank=2, channel_axis=0)
-    if np.size(weights.scales) == 1:
-        weights = replace(weights, scales=_in_float32_product(x, np.max(weights.scales)))
     shape = None
     if site.option("KeepNumDims") or len(site.result().shape) > 2:
         shape = (*site.shape(x)[:-1], weights.values.type.shape[0])
