@@ -73,7 +73,7 @@ def verilator_bench(
     target: Target, rtl: Path | None = None, *, waves: bool = False, coverage: bool = False
 ) -> Path:
     """`systolab_bench` and its harness, as a program. With `coverage` it leaves coverage.dat."""
-    sources = {**rtl_sources(rtl), **bench_sources("harness.cpp")}
+    sources = {**rtl_sources(rtl), **bench_sources("harness.cpp", "products.h")}
     verilate = ["verilator", "--cc", "--exe", "-O3", "-Irtl", "--top-module", BENCH, "--Mdir", "."]
     verilate += ["-o", PRODUCT]
     verilate += ["--x-assign", "fast", "--x-initial", "unique", "--unroll-count", "1024"]
@@ -81,7 +81,8 @@ def verilator_bench(
     verilate += ["--trace"] * waves + ["--coverage-line"] * coverage
     verilate += [f"-G{name}={value}" for name, value in verilog_parameters(target).items()]
     level = 2 if target.multipliers >= OPTIMISED_FROM else 1
-    make = ["make", "-s", "-f", f"V{BENCH}.mk", f"OPT_FAST=-O{level}", "OPT_GLOBAL=-O1"]
+    make = ["make", "-s", "-f", f"V{BENCH}.mk", f"OPT_FAST=-O{level} -include bench/products.h"]
+    make += ["OPT_GLOBAL=-O1"]
     commands = [verilate + _compiled(sources), make]
     return _cached(sources, commands, lambda folder: check_interface(target, folder))
 
