@@ -24,6 +24,8 @@ HANDOVER = 8  # cycles from an instruction's end to the useful work of one that 
 POST_LATENCY = 16
 TRAFFIC_PRICE = 1 / 48  # of a bus cycle: among equally fast tilings, the frugal one wins
 INSTRUCTION_PRICE = 2.0
+LONG_LAYER = 40_000  # cycles; past it the prices grow with the layer, as a few cycles matter less
+MOST_PRICE_GROWTH = 3
 OFFSET_RANGE = 1 << 23  # a window's offsets lie within this many bytes of its image's first
 
 
@@ -112,7 +114,8 @@ def estimate(tilings: Tilings, target: Target, free_banks: int) -> Estimate:
         (post + stores + output.copies * latency) / 2,
     ]  # fmt: skip
     cycles = reduce(np.maximum, paces) + post / sums + output.each
-    cycles = cycles + TRAFFIC_PRICE * (reads + stores) + INSTRUCTION_PRICE * instructions
+    price = TRAFFIC_PRICE * (reads + stores) + INSTRUCTION_PRICE * instructions
+    cycles = cycles + price * np.clip(work.cycles.min() / LONG_LAYER, 1, MOST_PRICE_GROWTH)
     fits = (source.banks + second.banks + output.banks <= free_banks) & _fills_box(tilings)
     cycles = np.where(fits, cycles, np.inf).reshape(-1, len(tilings.one))
     best, each = cycles.argmin(axis=0), np.arange(len(tilings.one))
