@@ -11,6 +11,8 @@ import numpy as np
 import psutil
 import pytest
 
+from systolab.testbench.tools import tool_environment
+
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -39,7 +41,8 @@ def test_a_real_network_is_exact_on_the_rtl(cli, corpus, name, simulator):
 
 def test_an_export_runs_with_make(cli):
     cli("export gemm:m=3,n=5,k=7 --dim 4 --out exported")
-    assert "PASS" in subprocess.check_output(["make", "-C", "exported"], text=True)
+    make = ["make", "-C", "exported"]
+    assert "PASS" in subprocess.check_output(make, text=True, env=tool_environment())
 
 
 def test_each_start_of_the_device_has_its_own_waveform(cli):
