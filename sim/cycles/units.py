@@ -1,5 +1,6 @@
 """The four units: when each can take its next instruction, and when that one ends."""
 
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from systolab.compiler.systolic.isa import Instruction, Pool, Post, Table, Transfer, Window
@@ -20,7 +21,7 @@ from systolab.sim.cycles.windows import Stream, stream_of, vector_words
 NEVER = 1 << 62  # or not known yet
 
 
-class UnitModel:
+class UnitModel(ABC):
     """A unit's instructions, and the cycles known so far. Each list is in program order."""
 
     def __init__(self, target: Target) -> None:
@@ -44,9 +45,9 @@ class UnitModel:
         self.starts.append(cycle)
         self.run(instruction, cycle)
 
+    @abstractmethod
     def run(self, instruction: Instruction, cycle: int) -> None:
         """Sets `ready`, and adds to `ends`."""
-        raise NotImplementedError
 
     def releases(self, ports: int) -> int:
         """The first cycle in which none of the instructions started so far holds these ports."""
