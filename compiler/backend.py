@@ -7,10 +7,10 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 from systolab.compiler.attributes import Attribute, Value
+from systolab.compiler.blame import blame
 from systolab.compiler.errors import InputError, Refusal
 from systolab.compiler.graph.ir import Graph
 from systolab.compiler.graph.operators import OPERATORS
-from systolab.compiler.hooks import blame
 from systolab.compiler.loops.ir import Block, Function
 from systolab.compiler.module import SYSTOLIC, Module
 from systolab.compiler.patterns import Form, Pattern, Rule

@@ -9,10 +9,11 @@ from pathlib import Path
 from types import ModuleType
 
 from systolab.compiler.backend import Backend
+from systolab.compiler.blame import user_crash
 from systolab.compiler.errors import InputError, SystolabError
-from systolab.compiler.hooks import user_crash
 from systolab.compiler.host import host_backend
 from systolab.compiler.module import HOST, SYSTOLIC
+from systolab.compiler.systolic.backend import systolic_backend
 
 ENTRY_POINTS = "systolab.backends"
 
@@ -21,8 +22,6 @@ def load_backends(specs: Iterable[str | Path | Backend] = ()) -> list[Backend]:
     """Each path, installed name or object; then the systolic backend, unless one extends it."""
     backends = [spec if isinstance(spec, Backend) else _load(str(spec)) for spec in specs]
     if all(backend.name != SYSTOLIC for backend in backends):
-        from systolab.compiler.systolic.backend import systolic_backend
-
         backends.append(systolic_backend())
     return backends
 

@@ -21,7 +21,8 @@ from systolab.compiler.importers.files import decode_text, read_file
 from systolab.compiler.importers.model import MAX_FILE_BYTES
 from systolab.compiler.module import HOST, Module
 from systolab.compiler.module_text import External, external_constants, format_module, parse_module
-from systolab.compiler.passes import Compilation, Stage, verify_module
+from systolab.compiler.module_verify import verify_module
+from systolab.compiler.passes import Compilation, Stage
 from systolab.compiler.pipeline import Options, resolve_attributes, run_stage
 from systolab.compiler.tensor import Constant
 

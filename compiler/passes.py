@@ -6,21 +6,17 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from systolab.compiler.backend import Backend, Pass, Phase, Strategy
+from systolab.compiler.blame import blame
 from systolab.compiler.context import Context
 from systolab.compiler.errors import InputError, Refusal
 from systolab.compiler.folding import fold_constants
-from systolab.compiler.graph.ir import Graph
-from systolab.compiler.graph.verify import verify
-from systolab.compiler.hooks import blame
 from systolab.compiler.host import host_backend
 from systolab.compiler.loops.builder import BlockBuilder
 from systolab.compiler.loops.generate import generate_loops
 from systolab.compiler.loops.ir import Function, Nest
-from systolab.compiler.loops.verify import verify_function
 from systolab.compiler.module import HOST, Module, Progress, Region
-from systolab.compiler.partition import match_patterns
-from systolab.compiler.regions import merge_regions, outline_regions
-from systolab.compiler.tensor import TensorType
+from systolab.compiler.partitioning.matching import match_patterns
+from systolab.compiler.partitioning.regions import merge_regions, outline_regions
 from systolab.compiler.tosa import environment
 from systolab.compiler.tosa.passes import environment_for, validate_graph
 
@@ -171,48 +167,3 @@ def _refused_layers(region: Region, result: object) -> dict[str, str]:
     if not all(isinstance(it, Refusal) and it.subject in blocks for it in refusals):
         return {}
     return {layer.name: it.reason for it in refusals for layer in blocks[it.subject].layers}
-
-
-def verify_module(module: Module, before: Module | None = None) -> None:
-    """Raises InputError for the first fault in what is new since `before`."""
-    if before is None or module.graph is not before.graph:
-        verify(module.graph)
-    if before and _edges(module.graph) != _edges(before.graph):
-        raise InputError("the graph's inputs and outputs must keep their names and types")
-    old = {region.name: region for region in before.regions} if before else {}
-    for region in module.regions:
-        was = old.get(region.name, Region("", "", ()))
-        if region.graph and region.graph is not was.graph:
-            verify(region.graph)
-        if region.function and region.function is not was.function:
-            verify_function(region.function, was.function)
-    if module.regions:
-        _check_cover(module)
-
-
-def _edges(graph: Graph) -> list[tuple[str, TensorType]]:
-    return [(name, graph.types[name]) for name in (*graph.inputs, *graph.outputs)]
-
-
-def _check_cover(module: Module) -> None:
-    """The regions hold every node, each once, and can run in their order."""
-    graph = module.graph
-    known = {*graph.inputs, *graph.constants}
-    for region in module.regions:
-        if bool(region.graph) != bool(module.regions[0].graph):
-            raise InputError("only some of the regions are outlined")
-        if region.graph:
-            parts = [(region.graph.inputs, region.graph.outputs)]
-        else:
-            names = [name for composite in region.composites for name in composite.nodes]
-            if not names or not all(composite.nodes for composite in region.composites):
-                raise InputError(f"region {region.name} is empty, or one of its composites is")
-            if gone := [name for name in names if name not in graph.producer]:
-                raise InputError(f"region {region.name} holds {gone[0]}, which no node makes")
-            parts = [(graph.producer[name].inputs, (name,)) for name in names]
-        for inputs, outputs in parts:
-            if not known.issuperset(inputs) or not known.isdisjoint(outputs):
-                raise InputError(f"region {region.name} makes {outputs[0]} too early, or again")
-            known.update(outputs)
-    if left := graph.producer.keys() - known:
-        raise InputError(f"no region makes {min(left)}")

@@ -7,12 +7,13 @@ from typing import Any
 
 from systolab.compiler.attributes import Attribute
 from systolab.compiler.backend import Backend, Phase
+from systolab.compiler.blame import blame
 from systolab.compiler.errors import InputError
 from systolab.compiler.graph.ir import Graph
-from systolab.compiler.hooks import blame
 from systolab.compiler.module import HOST, SYSTOLIC, Module, Region
-from systolab.compiler.passes import Compilation, Stage, optimisations, verify_module
-from systolab.compiler.placement import placements
+from systolab.compiler.module_verify import verify_module
+from systolab.compiler.partitioning.placement import placements
+from systolab.compiler.passes import Compilation, Stage, optimisations
 from systolab.compiler.program import Placement, Program, Step
 from systolab.compiler.target import Target
 from systolab.compiler.tosa.environment import Environment, attach

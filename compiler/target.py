@@ -14,6 +14,8 @@ MAX_ACCUMULATOR_BANKS = 8
 MAX_ACCUMULATOR_ROWS = 1 << 16
 LINE_PIXELS = 64  # the longest row that a depthwise line buffer holds
 TABLE_BYTES = 256
+SCALE_PLANES = 5  # bytes of a channel's scale: four of multiplier and one of shift
+BURSTS_IN_FLIGHT = 8  # on the read channel, and again on the write channel
 INSTRUCTION_STORE_BYTES = 4 * KIB  # an upper bound on the fetch buffer and the four queues
 
 
@@ -63,7 +65,7 @@ class Target:
             raise InputError(f"bus_bytes must be a power of two, not {self.bus_bytes}")
         row = self.cols * self.acc_bytes
         tile = self.rows * self.cols
-        parameters = 2 * max(TABLE_BYTES, row + 5 * self.cols, 2 * self.word_bytes)
+        parameters = 2 * max(TABLE_BYTES, row + SCALE_PLANES * self.cols, 2 * self.word_bytes)
         self._size_buffer("scratchpad_kib", 192, 32 * self.word_bytes, "32 words")
         self._size_buffer("weight_kib", 32, max(2 * tile, 4 * self.word_bytes), "two weight tiles")
         self._size_buffer("accumulator_kib", 64, 16 * row, "16 rows of sums")

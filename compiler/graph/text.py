@@ -9,28 +9,32 @@
       %"any name" = clamp(%y) min=0 max=6 : i8[1,4]
     return %"any name"
 
-Values and quoted names are JSON. A constant of more than `INLINE_ELEMENTS` is external: its values
-are kept beside the text, under its name. A line that starts with # is a comment.
+`literals` spells the names and constants. A line that starts with # is a comment.
 """
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
-
-import numpy as np
 
 from systolab.compiler.errors import InputError
 from systolab.compiler.graph.ir import Graph, Layer, Node
 from systolab.compiler.graph.verify import verify
-from systolab.compiler.tensor import Array, Constant, DType, TensorType
+from systolab.compiler.literals import (
+    BARE_NAME,
+    external_constant,
+    format_name,
+    format_names,
+    format_values,
+    inline_constant,
+    is_external,
+)
+from systolab.compiler.tensor import Constant, DType, TensorType
 
 FORMAT = 1
-INLINE_ELEMENTS = 32
 
-_BARE = r"[\w./-]+"
 _TEXT = r'"(?:[^"\\]|\\.)*"'
-_NAME = rf"%(?:{_BARE}|{_TEXT})"
+_NAME = rf"%(?:{BARE_NAME}|{_TEXT})"
 _NAMES = rf"(?:{_NAME}(?:, *{_NAME})*)?"
 _TYPE = r"\w+\[[\d, ]*\]"
 _ATTRIBUTE = rf"(\w+)=({_TEXT}|\[[^\]\[]*\]|[\w.+-]+)"
@@ -48,17 +52,15 @@ _RETURN = re.compile(rf"return *({_NAMES})")
 
 def external_constants(graph: Graph) -> dict[str, Constant]:
     """The constants that the text only names."""
-    return {k: value for k, value in graph.constants.items() if value.type.size > INLINE_ELEMENTS}
+    return {k: value for k, value in graph.constants.items() if is_external(value)}
 
 
 def format_graph(graph: Graph) -> str:
     """The text. No external constant is read to make it."""
     lines = [f"graph {json.dumps(graph.name)} format {FORMAT}"]
-    lines += [f"input {_names([name])} : {graph.types[name]}" for name in graph.inputs]
-    external = external_constants(graph)
+    lines += [f"input {format_name(name)} : {graph.types[name]}" for name in graph.inputs]
     for name, constant in graph.constants.items():
-        values = "external" if name in external else json.dumps(constant.array.ravel().tolist())
-        lines.append(f"constant {_names([name])} : {constant.type} = {values}")
+        lines.append(f"constant {format_name(name)} : {constant.type} = {format_values(constant)}")
     layer = None
     for node in graph.nodes:
         if node.layer != layer:
@@ -70,10 +72,9 @@ def format_graph(graph: Graph) -> str:
             for key, value in node.attrs.items()
         )
         types = ", ".join(str(graph.types[name]) for name in node.outputs)
-        lines.append(
-            f"  {_names(node.outputs)} = {node.op}({_names(node.inputs)}){attrs} : {types}"
-        )
-    return "\n".join([*lines, f"return {_names(graph.outputs)}", ""])
+        outputs, inputs = format_names(node.outputs), format_names(node.inputs)
+        lines.append(f"  {outputs} = {node.op}({inputs}){attrs} : {types}")
+    return "\n".join([*lines, f"return {format_names(graph.outputs)}", ""])
 
 
 def parse_graph(text: str, external: Mapping[str, Constant] | None = None) -> Graph:
@@ -88,10 +89,6 @@ def parse_graph(text: str, external: Mapping[str, Constant] | None = None) -> Gr
     graph = parser.finish()
     verify(graph)
     return graph
-
-
-def _names(names: Iterable[str]) -> str:
-    return ", ".join("%" + (n if re.fullmatch(_BARE, n) else json.dumps(n)) for n in names)
 
 
 def _read_names(text: str) -> tuple[str, ...]:
@@ -161,21 +158,9 @@ class _Parser:
         return names
 
     def _constant(self, name: str, text: str) -> Constant:
-        type = self._types[name]
-
-        def missing() -> Array:
-            raise InputError(f"the values of the external constant {name!r} were not given")
-
         if text == "external":
-            return self._external.get(name) or Constant(type, missing)
-        values = json.loads(text)
-        if len(values) != type.size:
-            raise InputError(f"{type} has {type.size} values, not {len(values)}")
-        if type.dtype is not DType.F32:
-            low, high = type.dtype.limits
-            if not all(isinstance(value, int) and low <= value <= high for value in values):
-                raise InputError(f"a value does not fit {type.dtype}")
-        return Constant.of(np.array(values, type.dtype.numpy).reshape(type.shape), type.dtype)
+            return external_constant(name, self._types[name], self._external)
+        return inline_constant(self._types[name], json.loads(text))
 
 
 def _read_header(line: str) -> str:

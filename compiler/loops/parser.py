@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
-import numpy as np
 
 from systolab.compiler.errors import InputError
 from systolab.compiler.graph.ir import Layer
+from systolab.compiler.literals import BARE_NAME, external_constant, inline_constant
 from systolab.compiler.loops.ir import (
     Acc,
     Affine,
@@ -30,7 +30,7 @@ from systolab.compiler.loops.ir import (
     View,
 )
 from systolab.compiler.loops.verify import verify_function
-from systolab.compiler.tensor import Array, Constant, DType, TensorType
+from systolab.compiler.tensor import Constant, DType, TensorType
 
 T = TypeVar("T")
 
@@ -92,7 +92,7 @@ class _Parser:
     def _name(self, after: str = "") -> str:
         if after:
             self._expect(after)
-        bare = self._need(r'%([\w./-]+|(?="))', "a %name")[1]
+        bare = self._need(rf'%({BARE_NAME}|(?="))', "a %name")[1]
         return bare or str(self._json(str))
 
     def _list(self, opening: str, item: Callable[[], T], closing: str) -> tuple[T, ...]:
@@ -138,16 +138,9 @@ class _Parser:
         return Buffer(type_, constant, view, space, address)
 
     def _constant(self, name: str, type_: TensorType) -> Constant:
-        def missing() -> Array:
-            raise InputError(f"the values of the external constant {name!r} were not given")
-
-        if not self._has("external"):
-            values = np.array(self._json(list[int | float | bool]), type_.dtype.numpy)
-            return Constant.of(values.reshape(type_.shape), type_.dtype)
-        constant = self._external.get(name) or Constant(type_, missing)
-        if constant.type != type_:
-            raise ValueError(f"the values of {name} are {constant.type}, not {type_}")
-        return constant
+        if self._has("external"):
+            return external_constant(name, type_, self._external)
+        return inline_constant(type_, self._json(list[int | float | bool]))
 
     def _nest(self) -> Nest:
         name = self._name()

@@ -12,15 +12,14 @@
       call "flush" {"lines": 2}
     end
 
-Names, constants and values are spelled as in the graph IR's text.
+`literals` spells the names and constants.
 """
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple
 
-from systolab.compiler.graph.text import INLINE_ELEMENTS
+from systolab.compiler.literals import format_name, format_names, format_values, is_external
 from systolab.compiler.loops.ir import (
     Affine,
     Apply,
@@ -40,12 +39,12 @@ def external_constants(function: Function) -> dict[str, Constant]:
     return {
         name: buffer.constant
         for name, buffer in function.buffers.items()
-        if buffer.constant is not None and buffer.type.size > INLINE_ELEMENTS
+        if buffer.constant is not None and is_external(buffer.constant)
     }
 
 
 def format_function(function: Function) -> str:
-    inputs, outputs = (", ".join(map(_name, it)) for it in (function.inputs, function.outputs))
+    inputs, outputs = format_names(function.inputs), format_names(function.outputs)
     lines = [f"attribute {json.dumps(key)} {json.dumps(it)}" for key, it in function.attrs.items()]
     lines += [_buffer(name, buffer) for name, buffer in function.buffers.items()]
     for statement in function.body:
@@ -53,7 +52,7 @@ def format_function(function: Function) -> str:
             lines += _nest(statement)
         else:
             lines.append(f"call {json.dumps(statement.name)} {json.dumps(dict(statement.args))}")
-    head = f"function {_name(function.name)}({inputs}) -> ({outputs})"
+    head = f"function {format_name(function.name)}({inputs}) -> ({outputs})"
     return "\n  ".join([head, *lines]) + "\nend\n"
 
 
@@ -66,30 +65,21 @@ def format_expr(expr: Expr) -> str:
             return ("".join(parts) + f"{offset:+}" * bool(offset)).removeprefix("+") or "0"
         case Read(buffer, indices, fill):
             padding = "" if fill is None else f" else {json.dumps(fill)}"
-            return f"{_name(buffer)}[{', '.join(map(format_expr, indices))}]{padding}"
+            return f"{format_name(buffer)}[{', '.join(map(format_expr, indices))}]{padding}"
         case Apply(op, args):
             return f"{op}({', '.join(map(format_expr, args))})"
     return "acc"
 
 
-def _name(name: str) -> str:
-    return "%" + (name if re.fullmatch(r"[\w./-]+", name) else json.dumps(name))
-
-
 def _buffer(name: str, buffer: Buffer) -> str:
-    text = f"buffer {_name(name)} : {buffer.type}"
+    text = f"buffer {format_name(name)} : {buffer.type}"
     if view := buffer.view:
-        text += f" view {_name(view.base)} from {view.offset} strides {list(view.strides)}"
+        text += f" view {format_name(view.base)} from {view.offset} strides {list(view.strides)}"
     if buffer.space != "external":
         text += f" in {json.dumps(buffer.space)}"
     if buffer.address is not None:
         text += f" at {buffer.address}"
-    if buffer.constant is None:
-        return text
-    inline = buffer.type.size <= INLINE_ELEMENTS
-    return (
-        f"{text} = {json.dumps(buffer.constant.array.ravel().tolist()) if inline else 'external'}"
-    )
+    return text if buffer.constant is None else f"{text} = {format_values(buffer.constant)}"
 
 
 def _axes(axes: Iterable[Axis]) -> str:
@@ -100,11 +90,11 @@ def _nest(nest: Nest) -> Iterator[str]:
     block = nest.block
     layers = [[part for part in astuple(layer) if part is not None] for layer in block.layers]
     kernel = "" if nest.kernel is None else f" kernel {json.dumps(nest.kernel)}"
-    yield f"block {_name(block.name)} layers {json.dumps(layers)}{kernel}"
+    yield f"block {format_name(block.name)} layers {json.dumps(layers)}{kernel}"
     for loop in nest.loops:
         yield f"  for {loop.axis} step {loop.step}"
     for copy in nest.copies:
-        yield f"  copy {_name(copy.buffer)} in {_name(copy.staging)} depth {copy.depth}"
+        yield f"  copy {format_name(copy.buffer)} in {format_name(copy.staging)} depth {copy.depth}"
     yield f"  axes{_axes(block.axes)}"
     if reduction := block.reduction:
         yield f"  acc = {reduction.op} over{_axes(reduction.axes)} of {format_expr(reduction.term)}"

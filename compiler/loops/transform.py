@@ -1,15 +1,11 @@
-"""Changes to a nest's loops. None can change what its block computes."""
+"""Cuts blocks into loops and parts. Nothing here can change what a block computes."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from systolab.compiler.errors import InputError, Refusal
-from systolab.compiler.loops.expressions import extents_of
-from systolab.compiler.loops.ir import Function, Loop, Nest
-
-if TYPE_CHECKING:
-    from systolab.compiler.context import Context
+from systolab.compiler.errors import InputError
+from systolab.compiler.loops.expressions import compose, extents_of, rewrite_block
+from systolab.compiler.loops.ir import Affine, Axis, Block, Function, Loop, Nest
 
 
 def map_nests(function: Function, change: Callable[[Nest], Nest]) -> Function:
@@ -46,10 +42,14 @@ def reorder(nest: Nest, *axes: str) -> Nest:
     return replace(nest, loops=loops)
 
 
-def tensorize(nest: Nest, kernel: str, function: Function, context: "Context") -> Nest | Refusal:
-    """Gives the nest's tiles to the micro-kernel of that name, if it matches."""
-    choice = context.select_kernel(nest.block, function, kernel)
-    return choice if isinstance(choice, Refusal) else replace(nest, kernel=kernel)
+def restrict(block: Block, axis: str, start: int, stop: int) -> Block:
+    """The block over a part of one of its `axes`. The start goes into the indices' offsets."""
+    moved = {name: Affine(((name, 1),), start * (name == axis)) for name in extents_of(block)}
+    return replace(
+        rewrite_block(block, lambda it: compose(it, moved) if isinstance(it, Affine) else it),
+        axes=tuple(Axis(axis, stop - start) if it.name == axis else it for it in block.axes),
+        indices=tuple(compose(index, moved) for index in block.indices),
+    )
 
 
 def _check(nest: Nest, action: str, axes: list[str]) -> None:

@@ -22,10 +22,18 @@ from systolab.compiler.errors import InputError
 from systolab.compiler.program import Program
 from systolab.compiler.systolic.binary import Binary, Probe
 from systolab.compiler.systolic.encoding import encode, layout
-from systolab.compiler.systolic.isa import INSTRUCTIONS, Instruction, Post, Rounding, Space, Unit
+from systolab.compiler.systolic.isa import (
+    INSTRUCTIONS,
+    WAIT_FIELDS,
+    Instruction,
+    Post,
+    Rounding,
+    Space,
+    Unit,
+)
 
 FORMAT = 1
-_WAITS = {f"wait_{unit.name.lower()}": unit for unit in Unit}
+_WAITS = dict(zip(WAIT_FIELDS, Unit, strict=True))
 _STRING = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
 _WORD = re.compile(rf'#.*|(?:{_STRING}|[^\s#"])+|"')
 _PROBE = re.compile(rf"({_STRING}),(\d{{1,9}}),(\d{{1,9}}),(\d{{1,9}})")
@@ -56,11 +64,6 @@ def disassemble(binary: Binary) -> str:
         label = f"{_label(*place)}:" if place in awaited else ""
         lines.append(f"{label:<7} {' '.join(words)}")
     return "".join(f"{line}\n" for line in lines)
-
-
-def assemble(text: str, like: Binary) -> Binary:
-    """`like` with the text's code in place of its own."""
-    return _assemble(_lines(text), like)
 
 
 def write_listing(program: Program, saved_as: str) -> str:
@@ -136,6 +139,7 @@ def _lines(text: str) -> Iterator[_Line]:
 
 
 def _assemble(lines: Iterable[_Line], like: Binary) -> Binary:
+    """`like` with the lines' code in place of its own."""
     assembler = _Assembler(len(like.layers))
     for number, words in lines:
         try:

@@ -11,6 +11,10 @@ from systolab.compiler.systolic.encoding import decode
 from systolab.compiler.systolic.isa import Instruction
 
 
+def align(number: int, unit: int) -> int:
+    return -(-number // unit) * unit
+
+
 @dataclass(frozen=True)
 class Binding:
     """A tensor that lies whole in external memory, row-major and little-endian."""

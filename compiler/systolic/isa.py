@@ -26,6 +26,9 @@ class Unit(IntEnum):
     STORE = 3
 
 
+WAIT_FIELDS = tuple(f"wait_{unit.name.lower()}" for unit in Unit)
+
+
 class Space(IntEnum):
     """The byte-addressed on-chip buffers."""
 

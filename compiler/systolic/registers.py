@@ -12,7 +12,6 @@ IDENTITY = 0x534C_0001  # "SL", and the version of this map and of the instructi
 ADDRESS_BITS = 12
 PARAMETERS_ADDRESS = 0x40
 COUNTERS_ADDRESS = 0x100
-COUNTER_BITS = 48
 
 
 class _Documented(IntEnum):

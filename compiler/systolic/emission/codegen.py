@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 
 from systolab.compiler.kit import (
-    KIB,
     Constant,
     Context,
     DType,
@@ -18,11 +17,11 @@ from systolab.compiler.kit import (
     TensorType,
     view_of,
 )
-from systolab.compiler.systolic.binary import Binary, Binding, LayerPlan, Probe
+from systolab.compiler.systolic.binary import Binary, Binding, LayerPlan, Probe, align
 from systolab.compiler.systolic.emission.lowering import PROBE_ARGS, calls_of, instruction_of
-from systolab.compiler.systolic.emission.memory import align
 from systolab.compiler.systolic.encoding import encode
 from systolab.compiler.systolic.isa import INSTRUCTION_BYTES, Post
+from systolab.compiler.target import KIB
 
 ADDRESS_SPACE = 1 << 32
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from systolab.compiler.systolic.emission.operands import Image
 from systolab.compiler.systolic.emission.packing import Packer, weight_lines
-from systolab.compiler.systolic.emission.stream import Image, Stream
+from systolab.compiler.systolic.emission.stream import Stream
 from systolab.compiler.systolic.isa import MAX_COUNT, Space
 from systolab.compiler.systolic.kernels.access import Access, Ranges
 from systolab.compiler.systolic.kernels.operation import Operation, Slide

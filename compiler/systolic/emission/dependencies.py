@@ -5,14 +5,12 @@ from collections.abc import Sequence
 
 from systolab.compiler.kit import Target
 from systolab.compiler.systolic.emission.footprint import Memory, Touch, footprint
-from systolab.compiler.systolic.isa import Instruction, Unit
+from systolab.compiler.systolic.isa import WAIT_FIELDS, Instruction, Unit
 from systolab.compiler.systolic.planning.banks import bank_mask
 
 # An instruction is compared with this many recent accesses of each other unit to each memory, and
 # simply waits for all older ones. That keeps the pass linear, and bounds how far loads run ahead.
 HISTORY = 48
-
-WAITS = tuple(f"wait_{unit.name.lower()}" for unit in Unit)
 
 
 class _History:
@@ -57,7 +55,7 @@ def place_dependencies(
                         count = history.last_conflict(touch, max(ended[other], needs[other]))
                         needs[other] = max(needs[other], count)
         for other, count in enumerate(needs):
-            setattr(instruction, WAITS[other], count if count > ended[other] else 0)
+            setattr(instruction, WAIT_FIELDS[other], count if count > ended[other] else 0)
             if count > known[unit][other]:
                 known[unit] = list(map(max, known[unit], ended_by[other][count]))
         after = list(known[unit])

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from systolab.compiler.kit import TABLE_BYTES, Target
+from systolab.compiler.kit import Target
 from systolab.compiler.systolic import isa
 from systolab.compiler.systolic.emission.packing import weight_lines
+from systolab.compiler.target import SCALE_PLANES, TABLE_BYTES
 
 
 class Memory(Enum):
@@ -132,7 +133,7 @@ def _depthwise(it: isa.Depthwise, target: Target) -> list[Touch]:
 
 def _post(it: isa.Post, target: Target) -> list[Touch]:
     written = (it.height, it.output_y), (it.width, it.output_x)
-    size = it.channels * (target.acc_bytes * it.biased + 5 * it.per_channel)
+    size = it.channels * (target.acc_bytes * it.biased + SCALE_PLANES * it.per_channel)
     touches = [
         _sums(it, target, False),
         _strided(Memory.SCRATCHPAD, True, it.output, it.channels << it.element, written),

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from systolab.compiler.kit import Buffer, Call, Context, Function, InputError
-from systolab.compiler.systolic.emission.dependencies import WAITS, place_dependencies
-from systolab.compiler.systolic.emission.memory import align
+from systolab.compiler.systolic.binary import align
+from systolab.compiler.systolic.emission.dependencies import place_dependencies
 from systolab.compiler.systolic.emission.nest import NestEmitter
 from systolab.compiler.systolic.emission.order import starting_order
 from systolab.compiler.systolic.emission.stream import Stream
-from systolab.compiler.systolic.isa import INSTRUCTIONS, Instruction
+from systolab.compiler.systolic.isa import INSTRUCTIONS, WAIT_FIELDS, Instruction
 from systolab.compiler.systolic.kernels.selection import select_all
 from systolab.compiler.systolic.names import fresh_name
 
 PROBE_ARGS = ("probe_tensor", "probe_element", "probe_element_y", "probe_element_x")
-_PLACED = (*WAITS, "read_banks", "write_banks", "acc_banks")
+_PLACED = (*WAIT_FIELDS, "read_banks", "write_banks", "acc_banks")
 
 
 def lower_micro_kernels(function: Function, context: Context) -> Function:

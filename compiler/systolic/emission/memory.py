@@ -6,10 +6,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from systolab.compiler.kit import Array, Constant, DType, TensorType
-
-
-def align(number: int, unit: int) -> int:
-    return -(-number // unit) * unit
+from systolab.compiler.systolic.binary import align
 
 
 class ConstantImage:

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from functools import partial
 
-from systolab.compiler.kit import TABLE_BYTES, Function, Nest, row_major
+from systolab.compiler.kit import Function, Nest, row_major
 from systolab.compiler.systolic.emission.compute import Tile
+from systolab.compiler.systolic.emission.operands import Image, Operand, Staging
 from systolab.compiler.systolic.emission.packing import Packer
-from systolab.compiler.systolic.emission.stream import Image, Operand, Staging, Stream
+from systolab.compiler.systolic.emission.stream import Stream
 from systolab.compiler.systolic.isa import Space
 from systolab.compiler.systolic.kernels.access import Access, Ranges
 from systolab.compiler.systolic.kernels.operation import Operation
+from systolab.compiler.target import TABLE_BYTES
 
 
 class NestEmitter:

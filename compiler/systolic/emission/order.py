@@ -6,9 +6,10 @@ next layer's weights, would otherwise sit behind compute instructions that fill 
 
 from collections.abc import Sequence
 
-from systolab.compiler.kit import TABLE_BYTES, Target
+from systolab.compiler.kit import Target
 from systolab.compiler.systolic import isa
 from systolab.compiler.systolic.planning.cost import HANDOVER, POST_LATENCY
+from systolab.compiler.target import SCALE_PLANES, TABLE_BYTES
 
 
 def starting_order(instructions: Sequence[isa.Instruction], target: Target) -> list[int]:
@@ -48,5 +49,5 @@ def _duration(it: isa.Instruction, target: Target) -> tuple[float, int]:
         return tiles * (it.height + it.taps_y - 1) * (it.width + it.taps_x - 1), drain
     if isinstance(it, isa.Window):
         return tiles * it.taps_y * it.taps_x * (pixels << it.element), HANDOVER
-    planes = target.acc_bytes * it.biased + 5 * it.per_channel
+    planes = target.acc_bytes * it.biased + SCALE_PLANES * it.per_channel
     return tiles * (planes + (pixels << it.element)) + POST_LATENCY, 0

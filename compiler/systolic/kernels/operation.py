@@ -8,6 +8,7 @@ from functools import cached_property
 from systolab.compiler.kit import Target
 from systolab.compiler.systolic.kernels.access import NO_AXIS, Access, ConstantRead
 from systolab.compiler.systolic.kernels.epilogue import Epilogue
+from systolab.compiler.target import SCALE_PLANES
 
 
 class Kind(Enum):
@@ -81,7 +82,7 @@ class Operation:
 
     def parameter_planes(self, target: Target) -> int:
         """Bytes of bias, multiplier and shift for one channel."""
-        return target.acc_bytes * self.biased + 5 * self.epilogue.per_channel
+        return target.acc_bytes * self.biased + SCALE_PLANES * self.epilogue.per_channel
 
     def bundle(self, target: Target) -> int:
         """How many groups share the array, with their weights on its diagonal."""

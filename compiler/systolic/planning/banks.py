@@ -6,8 +6,9 @@ Tensors take whole banks, so that the units never compete for a port.
 from collections.abc import Sequence
 from functools import cache
 
-from systolab.compiler.kit import KIB, Function, Target
+from systolab.compiler.kit import Function, Target
 from systolab.compiler.systolic.kernels.operation import Operation
+from systolab.compiler.target import KIB
 
 
 def lifetimes(operations: Sequence[Operation]) -> dict[str, range]:

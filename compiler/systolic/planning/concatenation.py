@@ -12,6 +12,7 @@ from systolab.compiler.kit import (
     Read,
     View,
     base_of,
+    own,
     row_major,
     view_of,
 )
@@ -43,8 +44,8 @@ def concatenate_in_place(function: Function, context: Context) -> Function:
             if base not in fixed and whole and (dense or aliases[base] == [source]):
                 fixed.add(base)
                 for name in aliases[base]:
-                    own = view_of(function, name)
-                    view = View(place.base, place.offset + own.offset, own.strides)
+                    old = view_of(function, name)
+                    view = View(place.base, place.offset + old.offset, old.strides)
                     buffers[name] = replace(buffers[name], view=view if dense else place)
                 continue
         kept.append(statement)
@@ -57,12 +58,12 @@ def _copied_to(function: Function, block: Block) -> tuple[str, View] | None:
     if block.reduction or not isinstance(read, Read):
         return None
     source, output = function.buffers[read.buffer].type, function.buffers[block.output].type
-    own = tuple(Affine(((axis.name, 1),)) for axis in block.axes)
+    in_order = own(block.axes)
     if (
         source.dtype != output.dtype
         or source.shape != tuple(axis.extent for axis in block.axes)
-        or read.indices != own
-        or tuple(Affine(index.terms) for index in block.indices) != own
+        or read.indices != in_order
+        or tuple(Affine(index.terms) for index in block.indices) != in_order
     ):
         return None
     view = view_of(function, block.output)

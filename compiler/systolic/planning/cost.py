@@ -12,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from systolab.compiler.kit import KIB, LINE_PIXELS, Target, span
+from systolab.compiler.kit import Target, span
 from systolab.compiler.systolic.isa import INSTRUCTION_BYTES, MAX_COUNT, MAX_TAPS
 from systolab.compiler.systolic.kernels.access import NO_AXIS, Access
 from systolab.compiler.systolic.kernels.operation import Kind, Slide
 from systolab.compiler.systolic.kernels.polyphase import passes
 from systolab.compiler.systolic.planning.shapes import Numbers, Tilings, ceil_div
+from systolab.compiler.target import BURSTS_IN_FLIGHT, KIB, LINE_PIXELS
 
-BURSTS_IN_FLIGHT = 8
 HANDOVER = 8  # cycles from an instruction's end to the useful work of one that waited for it
 POST_LATENCY = 16
 TRAFFIC_PRICE = 1 / 48  # of a bus cycle: among equally fast tilings, the frugal one wins

@@ -11,7 +11,6 @@ from systolab.compiler.kit import (
     Affine,
     Apply,
     Array,
-    Axis,
     Block,
     Const,
     Context,
@@ -21,6 +20,7 @@ from systolab.compiler.kit import (
     Read,
     axes_in,
     evaluate,
+    restrict,
     rewrite_block,
     walk,
 )
@@ -71,23 +71,11 @@ def _parts(function: Function, nest: Nest, taken: Container[str]) -> Iterator[Ne
         numbers: dict[Expr, Expr] = {
             read: Const(int(it[corner])) for read, it in zip(scales, values, strict=True)
         }
-        spans = {axis.name: span for axis, span in zip(axes, box, strict=True)}
-        name = fresh_name(f"{block.name}.{number}", taken)
-        yield Nest(_cut(replace(block, name=name), spans, numbers))
+        part = _with_numbers(block, numbers)
+        for axis, (start, stop) in zip(axes, box, strict=True):
+            part = restrict(part, axis.name, start, stop)
+        yield Nest(replace(part, name=fresh_name(f"{block.name}.{number}", taken)))
 
 
-def _cut(block: Block, spans: dict[str, tuple[int, int]], numbers: dict[Expr, Expr]) -> Block:
-    """The block over part of some of its axes, where those reads give those numbers."""
-
-    def move(index: Affine) -> Affine:
-        by = sum(step * spans[axis][0] for axis, step in index.terms if axis in spans)
-        return Affine(index.terms, index.offset + by)
-
-    axes = [
-        Axis(axis.name, spans[axis.name][1] - spans[axis.name][0]) if axis.name in spans else axis
-        for axis in block.axes
-    ]
-    block = rewrite_block(block, lambda it: numbers.get(it, it))
-    block = rewrite_block(block, lambda it: move(it) if isinstance(it, Affine) else it)
-    indices = tuple(map(move, block.indices))
-    return replace(block, axes=tuple(axes), indices=indices)
+def _with_numbers(block: Block, numbers: dict[Expr, Expr]) -> Block:
+    return rewrite_block(block, lambda it: numbers.get(it, it))

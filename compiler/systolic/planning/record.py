@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
-from systolab.compiler.kit import KIB, Function, Nest, Target
+from systolab.compiler.kit import Function, Nest, Target
 from systolab.compiler.systolic.binary import LayerPlan
 from systolab.compiler.systolic.kernels.operation import Kind, Operation
 from systolab.compiler.systolic.kernels.selection import nests
 from systolab.compiler.systolic.planning.banks import lifetimes
 from systolab.compiler.systolic.planning.tiling import schedule_names
+from systolab.compiler.target import KIB
 
 
 def record_plans(function: Function, operations: Sequence[Operation], target: Target) -> Function:

@@ -6,12 +6,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from systolab.compiler.kit import KIB, Loop, Target
+from systolab.compiler.kit import Loop, Target
 from systolab.compiler.systolic.isa import MAX_COUNT, MAX_TAPS
 from systolab.compiler.systolic.kernels.access import NO_AXIS
 from systolab.compiler.systolic.kernels.operation import Kind, Operation
 from systolab.compiler.systolic.planning.cost import estimate
 from systolab.compiler.systolic.planning.shapes import Numbers, Tilings, ceil_div
+from systolab.compiler.target import KIB
 
 
 @lru_cache(maxsize=1024)

@@ -17,7 +17,7 @@ from systolab.compiler.kit import (
     TensorType,
     base_of,
 )
-from systolab.compiler.systolic.emission.memory import align
+from systolab.compiler.systolic.binary import align
 from systolab.compiler.systolic.kernels.operation import Operation
 from systolab.compiler.systolic.kernels.selection import nests, operations_of
 from systolab.compiler.systolic.names import fresh_name

@@ -10,12 +10,12 @@ import pytest
 
 from systolab.compiler.discovery import load_backends
 from systolab.compiler.dumps import Dumper, apply_pass, read_dump, run_pass
+from systolab.compiler.errors import SystolabError
 from systolab.compiler.importers.load import load_model
 from systolab.compiler.kit import (
     Backend,
     InputError,
     Nest,
-    SystolabError,
     Target,
     generate_c,
     interpret,
@@ -23,7 +23,7 @@ from systolab.compiler.kit import (
     run_c,
 )
 from systolab.compiler.module_text import format_module, parse_module
-from systolab.compiler.passes import verify_module
+from systolab.compiler.module_verify import verify_module
 from systolab.compiler.pipeline import Options, compile_graph
 from systolab.compiler.slab import pack_program, unpack_program
 from systolab.sim.golden import evaluate

@@ -4,7 +4,7 @@ import pytest
 
 from systolab.compiler.errors import InputError
 from systolab.compiler.program import Program, Step
-from systolab.compiler.systolic.assembly import Listing, assemble, disassemble, write_listing
+from systolab.compiler.systolic.assembly import Listing, disassemble, write_listing
 from systolab.compiler.systolic.binary import Probe
 from systolab.compiler.systolic.isa import Load, Post, Space
 from systolab.compiler.target import Target
@@ -13,6 +13,12 @@ from systolab.testbench.streams import random_stream
 
 TARGET = Target(rows=5, cols=3, extensions=("doubleround", "int4", "int16"))
 BINARY, _ = random_stream(TARGET, 0)
+
+
+def assemble(text, like):
+    program = Program(None, TARGET, (Step("systolic", None, like),), ())
+    listing = Listing.read(f'\ufeff.format 1\n.program "p.slab"\n.step 0\n{text}')
+    return listing.applied_to(program).steps[0].artefact
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -28,7 +34,7 @@ def test_text_reads_back_to_the_same_bytes(seed):
 
 def test_text_omits_defaults_and_names_what_it_can():
     text = 'w: load space=weights length=0x10  # sixteen\n post wait_load=w probe="t",0,0,1\n'
-    binary = assemble("\ufeff" + text.replace("\n", "\r\n"), BINARY)
+    binary = assemble(text.replace("\n", "\r\n"), BINARY)
     assert binary.instructions == [Load(space=Space.WEIGHTS, length=16), Post(wait_load=1)]
     assert disassemble(binary) == (
         '.layer 0  # "layer0"\n'
@@ -60,7 +66,7 @@ def test_labels_keep_waits_right_when_a_line_is_added():
     ],
 )
 def test_a_wrong_line_is_named(line, message):
-    with pytest.raises(InputError, match=f"^line 3: .*{message}"):
+    with pytest.raises(InputError, match=f"^line 6: .*{message}"):
         assemble(f"first: mix\n\n{line}", BINARY)
 
 

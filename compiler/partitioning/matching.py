@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from systolab.compiler.backend import Backend
+from systolab.compiler.blame import blame
 from systolab.compiler.context import Context
 from systolab.compiler.errors import Refusal
 from systolab.compiler.graph.ir import Graph, Node
-from systolab.compiler.hooks import blame
 from systolab.compiler.module import HOST, Composite, Module, Region
 from systolab.compiler.patterns import Form, Match, Pattern
 
