@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -47,8 +48,8 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "Mul": np.multiply,
     "Div": lambda a, b: (a / b).astype(a.dtype),
     "Pow": lambda a, b: np.power(a, b).astype(a.dtype),
-    "Min": np.minimum,
-    "Max": np.maximum,
+    "Min": lambda *operands: reduce(np.minimum, operands),
+    "Max": lambda *operands: reduce(np.maximum, operands),
     "Equal": np.equal,
     "Where": np.where,
     "Neg": np.negative,

@@ -107,14 +107,19 @@ def _clip(t: Translation, op: Op) -> None:
         value = t.narrow(op.input(0))
     x = value.stored
     own = Output(x.scale, x.zero_point, t.dtype(x), rounding="even")
-    output = t.wanted.get(name, own)
-    limits = output.quantize([min(low, high), high]).tolist()
+    output, low = t.wanted.get(name, own), min(low, high)
     if output.dtype is DType.I32:  # TOSA clamps nothing so wide
+        ends = [-t.bound(x), t.bound(x)]
+        limits = Output(x.scale, dtype=DType.I32).quantize([low, high])  # not in float32
         for kind, limit in zip(("maximum", "minimum"), limits, strict=True):
             edge = t.builder.constant(np.full([1] * len(value.axes), limit, np.int32))
             x = replace(x, name=t.builder.add(kind, x.name, edge))
     else:
-        x = t.convert(x, replace(output, limits=(limits[0], limits[1]), name=name))
+        ends = [(end - x.zero_point) * x.scale for end in DType.I8.limits]
+        least, greatest = output.quantize([low, high]).tolist()
+        x = t.convert(x, replace(output, limits=(least, greatest), name=name))
+    if name not in t.wanted and value.element == FLOAT:
+        t.check_held(x, np.clip(ends, low, high))
     return t.define(name, value.holding(x))
 
 

@@ -81,6 +81,10 @@ class _Filters:
             for part in parts
         ]
 
+    def is_plain_sum(self) -> bool:
+        """Whether the sums and their bias are the result itself, with no rescale."""
+        return bool((self.scales == 1).all() and np.abs(self.offsets).max() < _MAX_BIAS)
+
     def bound(self) -> float:
         """No result is further from 0."""
         if self.centred is None:
@@ -122,8 +126,10 @@ def _absorb(
             break
         if any(len(x.shape) != rank or x.size != x.shape[axis] for x in form):
             break
-        filters = filters.then(*(x.reshape(-1) for x in form))
-        name = readers[0].outputs[0]
+        folded = filters.then(*(x.reshape(-1) for x in form))
+        if op.attr("integer", 0) and not folded.is_plain_sum():
+            break
+        filters, name = folded, readers[0].outputs[0]
         t.absorbed.add(name)
     return filters, name
 

@@ -15,7 +15,7 @@ from systolab.compiler.importers.onnx import shapes
 from systolab.compiler.importers.onnx.elementwise import aligned
 from systolab.compiler.importers.onnx.reader import Op
 from systolab.compiler.importers.onnx.translation import Translation, translates
-from systolab.compiler.importers.onnx.values import Value, channels_last
+from systolab.compiler.importers.onnx.values import FLOAT, Value, channels_last
 from systolab.compiler.tensor import Array, DType
 
 _BLEND_STEPS = 2**11  # two blends of a 9-bit value fit in 32 bits
@@ -174,6 +174,8 @@ def _pad(t: Translation, op: Op) -> None:
             value=Output(x.scale, x.zero_point, rounding="even").quantize(fill),
         )
         value = t.layouts.value(replace(x, name=y), order, value.element)
+        if padded and op.outputs[0] not in t.wanted:
+            t.check_held(value.stored, fill)
     t.define(op.outputs[0], value)
 
 
@@ -197,12 +199,13 @@ def _resize(t: Translation, op: Op) -> None:
     elif len(changes) > 2:
         raise InputError("a linear resize is supported along at most two axes")
     else:
-        output = t.output(name, t.bound(value.stored))
+        if value.element == FLOAT:
+            output = t.output(name, t.bound(value.stored))
+        else:
+            output = Output(1.0, value.stored.zero_point, rounding="even")
         blended = value.holding(Quantized(widen(t.builder, value.stored), value.stored.scale))
         for axis, places in changes.items():
             blended = _blend(t, blended, axis, places)
-        if value.element.kind != "f":
-            output = Output(1.0, value.stored.zero_point, rounding="even")
         value = blended.holding(t.convert(blended.stored, output))
     t.define(name, value)
 
@@ -217,7 +220,10 @@ def _source_places(t: Translation, op: Op, shape: shapes.Shape) -> dict[int, Arr
     changes = {}
     for axis, given in zip(axes, sizes or np.asarray(scales, float).ravel().tolist(), strict=True):
         extent = shape[axis]
-        size, scale = (given, given / extent) if sizes else (int(extent * given), given)
+        if sizes:
+            size, scale = given, given / extent
+        else:  # in float32, 10 × 0.7 is 7, and not just under it
+            size, scale = int(np.float32(extent) * np.float32(given)), given
         if scale == 1:
             continue
         _check_listed(size)

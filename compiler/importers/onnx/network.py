@@ -151,7 +151,10 @@ def _tidy(graph: Graph, t: Translation) -> Graph:
 
 
 def _layers(graph: Graph, tensors: Collection[str]) -> str:
-    names = list(dict.fromkeys(node.layer.name for node in graph.nodes if node.output in tensors))
+    """The layers that make one of the tensors, or read one that is a constant."""
+    constants = graph.constants.keys() & tensors
+    nodes = (n for n in graph.nodes if n.output in tensors or not constants.isdisjoint(n.inputs))
+    names = list(dict.fromkeys(node.layer.name for node in nodes))
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 

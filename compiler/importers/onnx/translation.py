@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from systolab.compiler.errors import InputError
 from systolab.compiler.graph import quantized
@@ -13,7 +14,7 @@ from systolab.compiler.graph.builder import GraphBuilder
 from systolab.compiler.graph.scaling import Output, Quantized
 from systolab.compiler.importers.model import check_shape
 from systolab.compiler.importers.onnx import shapes
-from systolab.compiler.importers.onnx.constants import Folder
+from systolab.compiler.importers.onnx.constants import Folder, QuantizedArray, Static
 from systolab.compiler.importers.onnx.qdq import wanted_scales
 from systolab.compiler.importers.onnx.reader import Network, Op
 from systolab.compiler.importers.onnx.values import FLOAT, Layouts, Value, channels_last
@@ -21,6 +22,7 @@ from systolab.compiler.tensor import Array, DType
 
 NOMINAL = Output(1 / 16, rounding="even")  # for a float result, of which only the shape matters
 WIDE_STEPS = 2**29  # of a result that is kept in 32 bits, from 0 to the greatest that it can be
+_ON_A_STEP = 1e-3  # a value this near a step misses it only by float32's rounding
 
 Translator = Callable[["Translation", Op], None]
 TRANSLATORS: dict[str, Translator] = {}
@@ -88,11 +90,23 @@ class Translation:
             return self.values[name]
         if name not in self.known:
             raise InputError("an operand is missing")
+        constant = self.known[name]
+        return self.layouts.value(self._stored(name, constant), range(len(constant.shape)))
+
+    def _stored(self, name: str, constant: Static) -> Quantized:
+        """A constant in place of an activation: in its own 8 bits if it has one scale, else f32."""
+        if (
+            isinstance(constant, QuantizedArray)
+            and constant.values.itemsize == constant.scales.size == constant.zero_points.size == 1
+        ):
+            offset = 128 if constant.values.dtype == np.uint8 else 0
+            values = (constant.values.astype(np.int16) - offset).astype(np.int8)
+            scale, zero_point = constant.scales.item(), constant.zero_points.item() - offset
+            return Quantized(self.builder.constant(values, name), scale, zero_point)
         array = self.constant(Op(name, "Identity", (name,), ()), 0)
         if array is None or array.dtype.kind != "f":
             raise InputError(f"it cannot take the constant {name} in place of an activation")
-        stored = Quantized(self.builder.constant(array.astype(np.float32), name), 1.0)
-        return self.layouts.value(stored, range(array.ndim))
+        return Quantized(self.builder.constant(array.astype(np.float32), name), 1.0)
 
     def narrow(self, name: str) -> Value:
         """A tensor that is stored in i8."""
@@ -143,6 +157,17 @@ class Translation:
 
     def bound(self, x: Quantized) -> float:
         return x.scale * (255 if self.dtype(x) is DType.I8 else WIDE_STEPS)
+
+    def check_held(self, x: Quantized, reals: ArrayLike) -> None:
+        """Lists `x` in `guesses` if these values of it lie outside its range, or in `rounded`."""
+        steps = np.divide(reals, x.scale) + x.zero_point
+        wide = self.dtype(x) is DType.I32
+        low, high = (-WIDE_STEPS, WIDE_STEPS) if wide else DType.I8.limits
+        error = np.abs(steps - np.clip(np.rint(steps), low, high)).max()
+        if error > 1:
+            self.guesses.add(x.name)
+        elif error > _ON_A_STEP and not wide:
+            self.rounded.add(x.name)
 
     def define(self, name: str, value: Value) -> None:
         check_shape(value.shape)

@@ -115,9 +115,9 @@ def _weights(site: Site, x: Quantized, rank: int, channel_axis: int, bias: int =
     values, scales = constant_of(tensor), scales_of(tensor)
     if len(tensor.shape) != rank or scales.size not in (1, tensor.shape[channel_axis]):
         raise InputError(f"weights {values.type} with {scales.size} scales do not suit it")
-    if values.type.dtype is DType.I4 and site.tensor(0).type == "INT16":
+    if values.type.dtype is DType.I4 and site.builder.types[x.name].dtype is DType.I16:
         values = values.widened(DType.I8)
-    if site.tensor(0).type == "UINT8" and scales.size == 1:
+    if tensor.type == "UINT8" and scales.size == 1:
         scales = np.array([_in_float32_product(x, scales[0])])
     biases = constant_of(site.tensor(bias)) if site.has(bias) else None
     if biases and site.tensor(bias).data and biases.type.dtype not in (DType.I32, DType.I64):

@@ -35,6 +35,10 @@ def per_channel(s, low=-1.5):
     return s.random.uniform(low, 1.5, (6, 1, 1))
 
 
+def constant(s, *shape, zero_point=np.int8(3)):  # noqa: B008
+    return s.op("DequantizeLinear", s.values(shape, zero_point.dtype), 0.003, zero_point)
+
+
 def batch_normalised(s, x):
     gamma = np.array([1.2, -0.7, 0.0, 0.4, 1e-9, 2.0])
     return s.op("BatchNormalization", x, gamma, *(per_channel(s, 0.5).ravel() for _ in range(3)))
@@ -117,6 +121,14 @@ CASES = {
         "MatMul", s.real(9, 40), s.op("Transpose", s.weights(20, 40))
     ),
     "matmul of activations": lambda s: s.op("MatMul", s.real(2, 3, 9, 4), s.real(3, 4, 8)),
+    "matmul of a constant": lambda s: s.op("MatMul", constant(s, 5, 9), s.real(9, 70)),
+    "matmul of a uint8 constant": lambda s: s.op(
+        "MatMul", constant(s, 5, 9, zero_point=np.uint8(140)), s.real(9, 70)
+    ),
+    "matmul by a batch": lambda s: s.op("MatMul", s.real(3, 5, 40), constant(s, 3, 40, 5)),
+    "add least of three constants": lambda s: s.op(
+        "Add", convolved(s), s.op("Min", *(s.op("Neg", per_channel(s)) for _ in range(3)))
+    ),
     "add": lambda s: s.op("Add", convolved(s), s.real(*IMAGE)),
     "sub broadcast": lambda s: s.op("Sub", s.real(9, 1), convolved(s)),
     "mul broadcast": lambda s: s.op("Mul", convolved(s), s.real(2, 6, 1, 1)),
@@ -159,6 +171,7 @@ CASES = {
     "space to depth": lambda s: s.op("SpaceToDepth", s.real(1, 3, 4, 6), blocksize=2),
     "resize nearest": resize([2.0, 3.0], coordinate_transformation_mode="asymmetric"),
     "resize nearest down": resize([0.7, 0.6]),
+    "resize to a whole size": lambda s: s.op("Resize", s.real(1, 2, 10, 10), "", [1, 1, 0.7, 0.9]),
 }
 # Those that round sooner than onnxruntime, or to which it rounds a constant, and so differ oftener.
 ROUGH = {
@@ -188,6 +201,47 @@ def test_softmax(sketch, opset, axis):
 def test_a_result_that_is_never_quantised_keeps_its_precision(sketch):
     y = sketch.op("Gemm", sketch.real(5, 64), sketch.weights(10, 64), transB=1)
     assert sketch.compare(y)[1].max() < 1e-5
+
+
+def integer_product(s, kind, operand):
+    return s.op(kind, s.op("MatMulInteger", s.input((3, 4)), s.values((4, 5))), np.int32(operand))
+
+
+@pytest.mark.parametrize(("kind", "operand"), [("Add", 5), ("Sub", 7), ("Clip", 2**24 + 1)])
+def test_integer_sums_stay_exact(sketch, kind, operand):
+    assert sketch.compare(integer_product(sketch, kind, operand))[1].max() == 0
+
+
+@pytest.mark.parametrize(("kind", "operand"), [("Mul", 3), ("Div", 3), ("Add", 2**30 + 5)])
+def test_what_integer_sums_cannot_take_in_is_refused(sketch, kind, operand):
+    with pytest.raises(InputError, match="its operand is int32"):
+        sketch.load(integer_product(sketch, kind, operand))
+
+
+def test_integers_are_resized_as_integers(sketch):
+    x = sketch.input((1, 2, 4, 4), np.uint8)
+    assert sketch.compare(sketch.op("Resize", x, "", [1, 1, 2.0, 2.0], mode="linear"))[1].max() <= 1
+
+
+NEED_FLOATS = {
+    "matmul": lambda s: s.quantized(s.op("MatMul", s.values((5, 9), np.float32), s.real(9, 7))),
+    "clip": lambda s: s.op("Clip", s.real(9, 4), 5.0, 6.0),
+    "clip of sums": lambda s: s.op("Clip", conv(5, 6, 1, 1)(s), 1e3),
+    "pad": lambda s: s.op("Pad", s.real(9, 4), [1] * 4, 7.0),
+}
+
+
+@pytest.mark.parametrize("case", NEED_FLOATS)
+def test_a_value_that_no_scale_of_the_file_holds_is_never_run(sketch, case):
+    why = sketch.load(NEED_FLOATS[case](sketch)).estimate_only
+    assert why.startswith(case.split()[0]) and "would need floating-point" in why
+
+
+@pytest.mark.parametrize(("limit", "noted"), [(50 * 0.0213, False), (50.4 * 0.0213, True)])
+def test_a_limit_between_two_steps_gets_a_note(sketch, limit, noted):
+    model, differences = sketch.compare(sketch.op("Clip", sketch.real(9, 40), 0.0, limit))
+    assert any("Rounded to 8 bits" in note for note in model.notes) == noted
+    assert differences.max() < (0.0213 / 2 if noted else 1e-6)
 
 
 def test_argmax_is_int64(sketch):
