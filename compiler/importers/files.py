@@ -1,8 +1,10 @@
 """Reads the user's files, and tells from a file's first bytes what it really is."""
 
 import codecs
+import hashlib
 import re
 import stat
+from collections.abc import Iterable
 from pathlib import Path
 
 from systolab.compiler.errors import InputError
@@ -47,6 +49,18 @@ def read_file(path: Path, limit: int) -> bytes:
     if not data:
         raise InputError("the file is empty")
     return data
+
+
+def digest_of(data: bytes, others: Iterable[Path]) -> str:
+    """SHA-256 of `data` and then of these files, which may be too large to hold."""
+    digest = hashlib.sha256(data)
+    for path in others:
+        try:
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        except OSError as error:
+            raise InputError(f"{path} cannot be read: {error.strerror}") from None
+    return digest.hexdigest()
 
 
 def check_label(data: bytes, suffix: str) -> None:

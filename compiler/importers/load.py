@@ -1,6 +1,5 @@
 """Turns whatever the user gave as MODEL into a `Model`. Each importer is imported when needed."""
 
-import hashlib
 import os
 from dataclasses import replace
 from importlib import import_module
@@ -9,8 +8,8 @@ from pathlib import Path
 from types import ModuleType
 
 from systolab.compiler.errors import InputError, ToolError
-from systolab.compiler.importers.files import check_label, read_file
-from systolab.compiler.importers.model import MAX_FILE_BYTES, Model, check_shape
+from systolab.compiler.importers.files import check_label, digest_of, read_file
+from systolab.compiler.importers.model import MAX_FILE_BYTES, Model, check_batch
 
 _FORMS = (
     "a model is a .tflite, .onnx, .mlir, .tosa, SCALE-Sim .csv or .slab file, "
@@ -33,8 +32,7 @@ def load_model(
     With `quantize`, or a file of samples to `calibrate` on, a float ONNX model is made runnable.
     """
     source = os.fspath(source)
-    if batch is not None and batch < 1:
-        raise InputError(f"the batch size must be at least 1, not {batch}")
+    check_batch(batch)
     if seed < 0:
         raise InputError(f"the seed must be at least 0, not {seed}")
     path = Path(source)
@@ -52,11 +50,9 @@ def load_model(
                 model = _onnx().import_quantized(data, path, **options)
             else:
                 model = _import(path, data, batch, seed)
-        for name in (*model.graph.inputs, *model.graph.outputs):  # a batch may have grown them
-            check_shape(model.graph.types[name].shape, model.graph.types[name].dtype.numpy.itemsize)
+        return replace(model, digest=digest_of(data, model.data_files))
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
-    return replace(model, digest=hashlib.sha256(data).hexdigest())
 
 
 def _built_in(source: str, batch: int | None, seed: int) -> Model | None:

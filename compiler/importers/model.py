@@ -1,9 +1,9 @@
-"""What every importer returns, the limits that all of them keep, and how they report problems."""
+"""What every importer returns, and the limits that all of them keep."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -19,9 +19,6 @@ MAX_TENSOR_BYTES = 1 << 31
 MAX_RANK = 8
 MAX_NESTING = 64
 MAX_FILTERS = 1 << 23  # each has a scale, which even an estimate must work out
-
-_NAMES_SHOWN = 3
-_PROBLEMS_SHOWN = 40
 
 Sample = Mapping[str, Array]
 """A value for each of a graph's inputs, by name."""
@@ -45,8 +42,10 @@ class Model:
     """Real input that comes with the model; the first is used when the user gives none."""
     float_outputs: Callable[[Sample], Sequence[Array]] | None = None
     """Runs the float model that this one was quantised from, if it was."""
+    data_files: tuple[Path, ...] = ()
+    """The other files from which its constants were read, in the order of their names."""
     digest: str = ""
-    """SHA-256 of the file, or of the name and seed of a built-in model. `load_model` sets it."""
+    """SHA-256 of the file and its `data_files`, end to end, or of a built-in's name and seed."""
 
     def error_against_float(
         self, samples: Sequence[Sample], outputs: Sequence[Sequence[Array]]
@@ -66,6 +65,11 @@ class Model:
                 f"{np.sqrt(np.mean(error**2)):.3g} in root mean square"
             )
         return notes
+
+
+def check_batch(batch: int | None) -> None:
+    if batch is not None and batch < 1:
+        raise InputError(f"the batch size must be at least 1, not {batch}")
 
 
 def check_operator_count(count: int) -> None:
@@ -95,45 +99,3 @@ def check_shape(shape: Sequence[int], item_bytes: int = 1) -> None:
 def check_nesting(depth: int) -> None:
     if depth > MAX_NESTING:
         raise InputError(f"it is nested more than {MAX_NESTING} deep, which is the limit")
-
-
-class Problems:
-    """Collects all that is wrong with a model, so that the user hears of it in one message."""
-
-    def __init__(self) -> None:
-        self._places: dict[str, list[str]] = {}
-
-    def __bool__(self) -> bool:
-        return bool(self._places)
-
-    def add(self, problem: str, place: str | None = None) -> None:
-        """Equal problems share one line, which names their places (layers, lines of a file)."""
-        places = self._places.setdefault(problem, [])
-        if place is not None:
-            places.append(place)
-
-    @contextmanager
-    def at(self, place: str) -> Iterator[None]:
-        """Records an `InputError` from the block, and carries on after it."""
-        try:
-            yield
-        except InputError as error:
-            self.add(str(error), place)
-
-    def check(self) -> None:
-        """Raises one `InputError` that lists every problem, if there is any."""
-        lines = [_describe(problem, places) for problem, places in self._places.items()]
-        if len(lines) == 1:
-            raise InputError(lines[0])
-        if lines:
-            shown = lines[:_PROBLEMS_SHOWN]
-            if len(lines) > len(shown):
-                shown.append(f"and {len(lines) - len(shown)} more")
-            raise InputError("\n  - ".join([f"{len(lines)} problems:", *shown]))
-
-
-def _describe(problem: str, places: Sequence[str]) -> str:
-    if not places:
-        return problem
-    more = f" and {len(places) - _NAMES_SHOWN} more" if len(places) > _NAMES_SHOWN else ""
-    return f"{', '.join(places[:_NAMES_SHOWN])}{more}: {problem}"

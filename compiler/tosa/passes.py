@@ -28,7 +28,7 @@ def environment_for(
     if not added:
         return chosen, None
     return chosen, (
-        f"the model names no TOSA environment, so it gets the hardware's plus {', '.join(added)}; "
+        f"The model names no TOSA environment, so it gets the hardware's plus {', '.join(added)}; "
         "what needs more than the hardware has runs on the host"
     )
 

@@ -4,10 +4,11 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from systolab.compiler.graph.batching import with_batch
-from systolab.compiler.importers.model import Model, Problems
+from systolab.compiler.importers.edges import at_batch
+from systolab.compiler.importers.model import Model
 from systolab.compiler.importers.onnx.network import FLOAT_MODEL, translate
 from systolab.compiler.importers.onnx.reader import read_network
+from systolab.compiler.importers.problems import Problems
 from systolab.compiler.importers.samples import random_sample, read_samples
 
 _RANDOM_SAMPLES = 4
@@ -17,7 +18,7 @@ def import_onnx(data: bytes, path: Path, *, batch: int | None = None) -> Model:
     """A float model is imported for its shapes. `path` tells where external data lies."""
     problems = Problems()
     model = translate(path.stem, read_network(data, path.parent, batch, problems), problems)
-    return model if batch is None else replace(model, graph=with_batch(model.graph, batch))
+    return replace(model, graph=at_batch(model.graph, batch))
 
 
 def import_quantized(
@@ -43,8 +44,13 @@ def import_quantized(
     else:
         samples = read_samples(graph, calibrate).values
         source = f"{len(samples)} from {calibrate}"
-    model = import_onnx(quantize(path, samples), path, batch=batch)
+    quantized = import_onnx(quantize(path, samples), path, batch=batch)
     note = (
         f"It is a float model, so onnxruntime quantised it to int8. Calibration samples: {source}"
     )
-    return replace(model, notes=(note, *model.notes), float_outputs=FloatReference(path.resolve()))
+    return replace(
+        quantized,
+        notes=(note, *quantized.notes),
+        float_outputs=FloatReference(path.resolve()),
+        data_files=model.data_files,
+    )

@@ -12,7 +12,7 @@ from systolab.compiler.graph.scaling import Output, Quantized, widen
 from systolab.compiler.importers.onnx.constants import cast_type
 from systolab.compiler.importers.onnx.qdq import quantization, quantized_type
 from systolab.compiler.importers.onnx.reader import Op
-from systolab.compiler.importers.onnx.translation import WIDE_STEPS, Translation, translates
+from systolab.compiler.importers.onnx.translation import WIDE_STEPS, Translation, Translator
 from systolab.compiler.importers.onnx.values import FLOAT, Curve, Value
 from systolab.compiler.tensor import Array, DType
 
@@ -66,7 +66,6 @@ def as_integers(value: Value, element: np.dtype[np.generic]) -> Value:
     return replace(value.holding(stored), element=element)
 
 
-@translates("QuantizeLinear")
 def _quantize(t: Translation, op: Op) -> None:
     value, element = t.value(op.input(0)), quantized_type(op, t.known)
     output = quantization(op, t.known, element)
@@ -77,7 +76,6 @@ def _quantize(t: Translation, op: Op) -> None:
     t.define(op.outputs[0], as_integers(value.holding(stored), element))
 
 
-@translates("DequantizeLinear")
 def _dequantize(t: Translation, op: Op) -> None:
     value = t.value(op.input(0))
     given = quantization(op, t.known, value.element)
@@ -85,7 +83,6 @@ def _dequantize(t: Translation, op: Op) -> None:
     t.define(op.outputs[0], replace(value.holding(stored), element=FLOAT))
 
 
-@translates("Cast")
 def _cast(t: Translation, op: Op) -> None:
     value, wanted = t.value(op.input(0)), cast_type(op)
     if wanted.kind == "f" and (value.element == FLOAT or t.dtype(value.stored) is DType.I8):
@@ -95,7 +92,6 @@ def _cast(t: Translation, op: Op) -> None:
     t.define(op.outputs[0], replace(value, element=wanted))
 
 
-@translates("Relu", "Clip")
 def _clip(t: Translation, op: Op) -> None:
     name, value = op.outputs[0], t.value(op.input(0))
     low, high = op.attr("min", 0.0 if op.kind == "Relu" else -math.inf), op.attr("max", math.inf)
@@ -151,7 +147,6 @@ def _define_curve(t: Translation, name: str, value: Value, curve: Curve, results
     t.define(name, replace(value, stored=stored, curve=curve))
 
 
-@translates(*_UNARY)
 def _unary(t: Translation, op: Op) -> None:
     value, curve = _curve(t, op.input(0))
     _define_curve(t, op.outputs[0], value, curve, _UNARY[op.kind](curve.results, op))
@@ -183,7 +178,6 @@ def affine_form(t: Translation, op: Op, x: str, rank: int) -> tuple[Array, Array
     return gains, offsets
 
 
-@translates(*_BINARY, "BatchNormalization")
 def _arithmetic(t: Translation, op: Op) -> None:
     name, variables = op.outputs[0], [name for name in op.inputs if name not in t.known]
     if op.kind in _BINARY and len(op.inputs) != 2:
@@ -283,3 +277,13 @@ def _with_constants(t: Translation, op: Op, variable: str) -> None:
     total = builder.add("add", builder.add("mul", centred, gains), constant(form[1]))
     y = t.convert(Quantized(total, step), t.output(op.outputs[0], bound))
     t.define(op.outputs[0], t.layouts.value(y, order))
+
+
+TRANSLATORS: dict[str, Translator] = {
+    "QuantizeLinear": _quantize,
+    "DequantizeLinear": _dequantize,
+    "Cast": _cast,
+    **dict.fromkeys(("Relu", "Clip"), _clip),
+    **dict.fromkeys(_UNARY, _unary),
+    **dict.fromkeys((*_BINARY, "BatchNormalization"), _arithmetic),
+}

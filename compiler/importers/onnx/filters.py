@@ -17,7 +17,7 @@ from systolab.compiler.importers.onnx import shapes
 from systolab.compiler.importers.onnx.constants import QuantizedArray, Static, real
 from systolab.compiler.importers.onnx.elementwise import affine_form
 from systolab.compiler.importers.onnx.reader import Op
-from systolab.compiler.importers.onnx.translation import Translation, translates
+from systolab.compiler.importers.onnx.translation import Translation, Translator
 from systolab.compiler.importers.onnx.values import Value
 from systolab.compiler.tensor import Array, Constant, DType, TensorType
 
@@ -190,7 +190,6 @@ def _kernels_last(weights: Array) -> Array:
     return planar.transpose(0, 2, 3, 1)
 
 
-@translates("Conv")
 def _conv(t: Translation, op: Op) -> None:
     (x, extents), weights = t.image(op.input(0)), _weights(t, op)
     window = shapes.window(op, extents, weights.shape[2:])
@@ -200,7 +199,6 @@ def _conv(t: Translation, op: Op) -> None:
     _define(t, op, name, t.from_image(y, extents))
 
 
-@translates("ConvTranspose")
 def _conv_transpose(t: Translation, op: Op) -> None:
     (x, extents), weights = t.image(op.input(0)), _weights(t, op)
     kernel, mode = weights.shape[2:], op.attr("auto_pad", "NOTSET")
@@ -236,7 +234,6 @@ def _conv_transpose(t: Translation, op: Op) -> None:
     t.define(name, t.from_image(y, extents))
 
 
-@translates("Gemm", "MatMul")
 def _product(t: Translation, op: Op) -> None:
     if op.input(1) not in t.known:
         return _product_of_activations(t, op)
@@ -308,3 +305,10 @@ def _product_of_activations(t: Translation, op: Op) -> None:
         bound = t.bound(x) * t.bound(w) * a.shape[-1]
         y = quantized.matmul(t.builder, x, w, t.output(op.outputs[0], bound))
     _define(t, op, op.outputs[0], t.layouts.value(t.layouts.reshape(y, shape), range(len(shape))))
+
+
+TRANSLATORS: dict[str, Translator] = {
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    **dict.fromkeys(("Gemm", "MatMul"), _product),
+}

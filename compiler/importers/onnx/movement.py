@@ -14,7 +14,7 @@ from systolab.compiler.importers.model import check_shape
 from systolab.compiler.importers.onnx import shapes
 from systolab.compiler.importers.onnx.elementwise import aligned
 from systolab.compiler.importers.onnx.reader import Op
-from systolab.compiler.importers.onnx.translation import Translation, translates
+from systolab.compiler.importers.onnx.translation import Translation, Translator
 from systolab.compiler.importers.onnx.values import FLOAT, Value, channels_last
 from systolab.compiler.tensor import Array, DType
 
@@ -22,14 +22,12 @@ _BLEND_STEPS = 2**11  # two blends of a 9-bit value fit in 32 bits
 _MAX_LISTED = 1 << 24  # indices along one axis
 
 
-@translates(*shapes.RESHAPES)
 def _reshape(t: Translation, op: Op) -> None:
     value = t.value(op.input(0))
     shape = shapes.reshaped(op, value.shape, t.constant)
     t.define(op.outputs[0], replace(value, shape=shape))
 
 
-@translates("Shape")
 def _shape(t: Translation, op: Op) -> None:
     shape = (t.values if op.input(0) in t.values else t.known)[op.input(0)].shape
     part = shape[op.attr("start", 0) : op.attr("end", len(shape))]
@@ -42,13 +40,11 @@ def _transposed(t: Translation, value: Value, perms: Sequence[int]) -> Value:
     return t.layouts.value(x, [perms.index(at) for at in order], value.element)
 
 
-@translates("Transpose")
 def _transpose(t: Translation, op: Op) -> None:
     value = t.value(op.input(0))
     t.define(op.outputs[0], _transposed(t, value, shapes.permutation(op, len(value.shape))))
 
 
-@translates("DepthToSpace", "SpaceToDepth")
 def _blocks(t: Translation, op: Op) -> None:
     value, side = t.narrow(op.input(0)), op.attr("blocksize", 1)
     n, c, h, w = value.shape
@@ -90,7 +86,6 @@ def _check_listed(count: int) -> None:
         raise InputError(f"it picks {count:,} rows one by one, and the limit is {_MAX_LISTED:,}")
 
 
-@translates("Slice")
 def _slice(t: Translation, op: Op) -> None:
     value = t.value(op.input(0))
     for axis, part in enumerate(shapes.slices(op, len(value.shape), t.constant)):
@@ -98,7 +93,6 @@ def _slice(t: Translation, op: Op) -> None:
     t.define(op.outputs[0], value)
 
 
-@translates("Split")
 def _split(t: Translation, op: Op) -> None:
     value = t.value(op.input(0))
     axis = shapes.axis(op.attr("axis", 0), len(value.shape))
@@ -109,7 +103,6 @@ def _split(t: Translation, op: Op) -> None:
         t.define(name, _take(t, value, axis, places[end - size : end]))
 
 
-@translates("Gather")
 def _gather(t: Translation, op: Op) -> None:
     if (indices := t.constant(op, 1)) is None:
         raise InputError("it has no indices")
@@ -125,7 +118,6 @@ def _gather(t: Translation, op: Op) -> None:
     t.define(op.outputs[0], replace(result, shape=shape))
 
 
-@translates("Concat")
 def _concat(t: Translation, op: Op) -> None:
     name = op.outputs[0]
     values = [t.value(operand) for operand in op.inputs]
@@ -142,7 +134,6 @@ def _concat(t: Translation, op: Op) -> None:
     t.define(name, t.layouts.value(replace(parts[0], name=joined), order, values[0].element))
 
 
-@translates("Pad")
 def _pad(t: Translation, op: Op) -> None:
     value, mode = t.narrow(op.input(0)), op.attr("mode", "constant")
     if mode not in ("constant", "reflect", "edge", "wrap"):
@@ -179,7 +170,6 @@ def _pad(t: Translation, op: Op) -> None:
     t.define(op.outputs[0], value)
 
 
-@translates("Resize", "Upsample")
 def _resize(t: Translation, op: Op) -> None:
     name, value, mode = op.outputs[0], t.narrow(op.input(0)), op.attr("mode", "nearest")
     plain = op.attr("keep_aspect_ratio_policy", "stretch") == "stretch"
@@ -251,3 +241,17 @@ def _blend(t: Translation, value: Value, axis: int, places: Array) -> Value:
         terms.append(t.builder.add("mul", x.name, along))
     total = Quantized(t.builder.add("add", *terms), value.stored.scale / _BLEND_STEPS)
     return t.layouts.value(total, order, value.element)
+
+
+TRANSLATORS: dict[str, Translator] = {
+    **dict.fromkeys(shapes.RESHAPES, _reshape),
+    "Shape": _shape,
+    "Transpose": _transpose,
+    **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), _blocks),
+    "Slice": _slice,
+    "Split": _split,
+    "Gather": _gather,
+    "Concat": _concat,
+    "Pad": _pad,
+    **dict.fromkeys(("Resize", "Upsample"), _resize),
+}

@@ -1,25 +1,30 @@
 """Translates a whole ONNX network: its edges, each operator in turn, and what to tell the user."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
 from systolab.compiler.errors import InputError
-from systolab.compiler.graph.ir import Graph, Layer, Node
+from systolab.compiler.graph.ir import Graph, Layer
 from systolab.compiler.graph.scaling import Quantized, change_sign
-from systolab.compiler.importers.model import Model, Problems
-
-# Importing these fills TRANSLATORS.
-from systolab.compiler.importers.onnx import constants, filters, movement, reductions  # noqa: F401
-from systolab.compiler.importers.onnx.elementwise import as_integers
+from systolab.compiler.importers.dataflow import needed
+from systolab.compiler.importers.edges import own_output, unsigned_input
+from systolab.compiler.importers.model import Model
+from systolab.compiler.importers.onnx import constants, elementwise, filters, movement, reductions
 from systolab.compiler.importers.onnx.qdq import expand_qoperators
 from systolab.compiler.importers.onnx.reader import Network, Op
-from systolab.compiler.importers.onnx.translation import TRANSLATORS, Translation
+from systolab.compiler.importers.onnx.translation import Translation
 from systolab.compiler.importers.onnx.values import FLOAT
+from systolab.compiler.importers.problems import Problems, some_of
 from systolab.compiler.tensor import DType
 
+TRANSLATORS = {
+    kind: translator
+    for module in (filters, elementwise, reductions, movement)
+    for kind, translator in module.TRANSLATORS.items()
+}
 FLOAT_MODEL = "it is a float model; `run` quantises it first, best on samples given to --calibrate"
 
 _STATIC = "quantise the float model with onnxruntime's quantize_static, or give it to `run`"
@@ -34,7 +39,8 @@ _OWN_LAYERS = ("transpose", "quantize")  # nodes that no operator of the file as
 def translate(name: str, network: Network, problems: Problems) -> Model:
     """`problems` has the reader's, so that all come in one message."""
     folder = constants.Folder(dict(network.constants))
-    ops = _needed(expand_qoperators(network, problems), network.outputs)
+    ops = expand_qoperators(network, problems)
+    ops = needed(ops, network.outputs, lambda op: filter(None, op.inputs), lambda op: op.outputs)
     folder.known.update(network.constants)
     variable = []
     for op in ops:
@@ -52,22 +58,15 @@ def translate(name: str, network: Network, problems: Problems) -> Model:
         with _reporting(problems, op):
             _translate(t, folder, op, failed_before=bool(problems))
     problems.check()
-    outputs = []
+    outputs: list[str] = []
     for output_name in network.outputs:
         with problems.at(f"output {output_name}"):
-            outputs.append(_add_output(t, output_name))
+            x = _add_output(t, output_name)
+            outputs.append(own_output(t.builder, x, output_name, outputs))
     problems.check()
-    graph = _tidy(t.builder.finish(outputs), t)
-    return Model(graph, name, tuple(dict.fromkeys(_notes(t, graph))), _why_not_run(t, graph))
-
-
-def _needed(ops: Sequence[Op], outputs: Collection[str]) -> list[Op]:
-    live, kept = set(outputs), []
-    for op in reversed(ops):
-        if not live.isdisjoint(op.outputs):
-            live.update(filter(None, op.inputs))
-            kept.append(op)
-    return kept[::-1]
+    graph = _with_final_layers(t.builder.finish(outputs, prune=True), t)
+    notes, data_files = tuple(dict.fromkeys(_notes(t, graph))), tuple(sorted(network.data_files))
+    return Model(graph, name, notes, _why_not_run(t, graph), data_files=data_files)
 
 
 @contextmanager
@@ -109,11 +108,12 @@ def _add_input(t: Translation, name: str) -> None:
         return
     if element not in (np.int8, np.uint8):
         raise InputError(f"it is {element.name}; an input may be float, int8 or uint8")
-    x = t.builder.input(name, shape, DType.U8 if element == np.uint8 else DType.I8)
-    if element == np.uint8:
-        t.builder.layer(f"{name}/to_int8", "quantize")
-        x = change_sign(t.builder, x)
-    t.define(name, as_integers(t.layouts.value(Quantized(x, 1.0), order), element))
+    x = (
+        unsigned_input(t.builder, name, shape)
+        if element == np.uint8
+        else t.builder.input(name, shape)
+    )
+    t.define(name, elementwise.as_integers(t.layouts.value(Quantized(x, 1.0), order), element))
 
 
 def _add_output(t: Translation, name: str) -> str:
@@ -131,31 +131,22 @@ def _add_output(t: Translation, name: str) -> str:
     return x.name
 
 
-def _tidy(graph: Graph, t: Translation) -> Graph:
-    """Drops what no output needs, and gives each node the layer under which users will see it."""
-    live = {*graph.inputs, *graph.outputs}
-    nodes: list[Node] = []
-    for node in reversed(graph.nodes):
-        if node.output in live:
-            live.update(node.inputs)
-            layer = replace(node.layer, **t.relabelled.get(node.layer.name, {}))
-            if node.op in _OWN_LAYERS and node.op != layer.op:
-                layer = Layer(node.output, node.op)
-            nodes.append(replace(node, layer=layer))
-    return replace(
-        graph,
-        nodes=tuple(nodes[::-1]),
-        types={name: type for name, type in graph.types.items() if name in live},
-        constants={name: value for name, value in graph.constants.items() if name in live},
-    )
+def _with_final_layers(graph: Graph, t: Translation) -> Graph:
+    """Gives each node the layer under which users will see it."""
+    nodes = []
+    for node in graph.nodes:
+        layer = replace(node.layer, **t.relabelled.get(node.layer.name, {}))
+        if node.op in _OWN_LAYERS and node.op != layer.op:
+            layer = Layer(node.output, node.op)
+        nodes.append(replace(node, layer=layer))
+    return replace(graph, nodes=tuple(nodes))
 
 
 def _layers(graph: Graph, tensors: Collection[str]) -> str:
     """The layers that make one of the tensors, or read one that is a constant."""
     constants = graph.constants.keys() & tensors
     nodes = (n for n in graph.nodes if n.output in tensors or not constants.isdisjoint(n.inputs))
-    names = list(dict.fromkeys(node.layer.name for node in nodes))
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    return some_of(list(dict.fromkeys(node.layer.name for node in nodes)))
 
 
 def _why_not_run(t: Translation, graph: Graph) -> str | None:

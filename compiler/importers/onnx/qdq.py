@@ -12,9 +12,9 @@ import numpy as np
 
 from systolab.compiler.errors import InputError
 from systolab.compiler.graph.scaling import Output
-from systolab.compiler.importers.model import Problems
 from systolab.compiler.importers.onnx.reader import Network, Op
 from systolab.compiler.importers.onnx.shapes import RESHAPES
+from systolab.compiler.importers.problems import Problems
 from systolab.compiler.tensor import Array
 
 # An operator's float form, where its (value, scale, zero point) triples start, where its result's

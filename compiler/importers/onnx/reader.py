@@ -1,9 +1,9 @@
 """Reads an ONNX file into plain operators and arrays. Only this module knows the protobuf."""
 
-import graphlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from graphlib import CycleError
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +12,10 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from systolab.compiler.errors import InputError
-from systolab.compiler.importers.model import Problems, check_operator_count, check_shape
+from systolab.compiler.importers.dataflow import runnable_order
+from systolab.compiler.importers.edges import open_batch_note
+from systolab.compiler.importers.model import check_operator_count, check_shape
+from systolab.compiler.importers.problems import Problems
 from systolab.compiler.tensor import Array
 
 OLDEST_OPSET = 7  # the first with numpy's broadcasting
@@ -61,6 +64,7 @@ class Network:
     constants: dict[str, Array] = field(default_factory=dict)
     inputs: dict[str, tuple[tuple[int, ...], np.dtype[Any]]] = field(default_factory=dict)
     outputs: tuple[str, ...] = ()
+    data_files: set[Path] = field(default_factory=set)
     missing: set[str] = field(default_factory=set)
     """Where the weights that could not be found should be. They read as ones."""
     notes: list[str] = field(default_factory=list)
@@ -145,6 +149,7 @@ def _external(
             raise InputError(f"it is a shape, and its file {str(location)!r} is missing")
         network.missing.add(f"the file {location}")
         return np.broadcast_to(np.ones((), dtype), shape)
+    network.data_files.add(folder / location)
     offset = int(entries.get("offset", 0))
     if dtype.kind in "iuf" and all(shape):
         return np.asarray(np.memmap(folder / location, dtype, "r", offset, shape))
@@ -177,12 +182,10 @@ def _op(node: onnx.NodeProto, opset: int, folder: Path, network: Network) -> Op:
 
 def _in_order(ops: list[Op]) -> list[Op]:
     producers = {name: at for at, op in enumerate(ops) for name in op.outputs if name}
-    needs = {at: {producers[n] for n in op.inputs if n in producers} for at, op in enumerate(ops)}
-    if all(earlier < at for at in needs for earlier in needs[at]):
-        return ops
+    needs = [{producers[name] for name in op.inputs if name in producers} for op in ops]
     try:
-        return [ops[at] for at in graphlib.TopologicalSorter(needs).static_order()]
-    except graphlib.CycleError as error:
+        return [ops[at] for at in runnable_order(needs)]
+    except CycleError as error:
         raise InputError(f"{ops[error.args[1][0]].name} depends on its own result") from None
 
 
@@ -207,6 +210,7 @@ def _add_input(
         return
     if shape and not shape[0]:
         shape[0] = batch or 1
-        network.notes.append(f"The batch size of {name} is open in the file; it is {shape[0]} here")
+        if batch is None:
+            network.notes.append(open_batch_note(1))
     check_shape(shape, dtype.itemsize)
     network.inputs[name] = tuple(shape), dtype

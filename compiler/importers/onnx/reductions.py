@@ -12,13 +12,12 @@ from systolab.compiler.graph.scaling import Output, Quantized, widen
 from systolab.compiler.importers.model import check_shape
 from systolab.compiler.importers.onnx import shapes
 from systolab.compiler.importers.onnx.reader import Op
-from systolab.compiler.importers.onnx.translation import Translation, translates
+from systolab.compiler.importers.onnx.translation import Translation, Translator
 from systolab.compiler.tensor import Constant, DType, TensorType
 
 _SOFTMAX_SCALE = 2.0**-14  # of probabilities that the file keeps in float
 
 
-@translates("MaxPool", "AveragePool")
 def _pool(t: Translation, op: Op) -> None:
     name, element = op.outputs[0], t.value(op.input(0)).element
     (x, extents), kernel = t.image(op.input(0)), op.ints("kernel_shape")
@@ -61,7 +60,6 @@ def _rounded_up(
     return tuple(pads)
 
 
-@translates("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceSum", "ReduceMax", "ArgMax")
 def _reduce(t: Translation, op: Op) -> None:
     name, value = op.outputs[0], t.narrow(op.input(0))
     rank, order = len(value.shape), t.layouts.order(value)
@@ -94,7 +92,6 @@ def _reduce(t: Translation, op: Op) -> None:
     t.define(name, result)
 
 
-@translates("Softmax")
 def _softmax(t: Translation, op: Op) -> None:
     """Float softmax, as nearly as 32 bits allow: two tables of exp(x - max), a sum, a division."""
     name, value, builder = op.outputs[0], t.narrow(op.input(0)), t.builder
@@ -120,12 +117,23 @@ def _softmax(t: Translation, op: Op) -> None:
     t.define(name, replace(t.layouts.value(y, order), shape=shape))
 
 
-@translates(
-    "LRN", "LayerNormalization", "InstanceNormalization", "GroupNormalization", "LogSoftmax"
-)
 def _normalisation(t: Translation, op: Op) -> None:
     """These need floating point. A stand-in for the host's work lets the rest be estimated."""
     value = t.narrow(op.input(0))
     stored = replace(value.stored, name=t.builder.add("negate", value.stored.name))
     t.guesses.add(stored.name)
     t.define(op.outputs[0], value.holding(stored))
+
+
+TRANSLATORS: dict[str, Translator] = {
+    **dict.fromkeys(("MaxPool", "AveragePool"), _pool),
+    **dict.fromkeys(
+        ("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceSum", "ReduceMax", "ArgMax"),
+        _reduce,
+    ),
+    "Softmax": _softmax,
+    **dict.fromkeys(
+        ("LRN", "LayerNormalization", "InstanceNormalization", "GroupNormalization", "LogSoftmax"),
+        _normalisation,
+    ),
+}

@@ -25,7 +25,6 @@ WIDE_STEPS = 2**29  # of a result that is kept in 32 bits, from 0 to the greates
 _ON_A_STEP = 1e-3  # a value this near a step misses it only by float32's rounding
 
 Translator = Callable[["Translation", Op], None]
-TRANSLATORS: dict[str, Translator] = {}
 
 _LAYER_OPS = {
     "Conv": "conv2d",
@@ -36,14 +35,6 @@ _LAYER_OPS = {
     "AveragePool": "average_pool2d",
     "QuantizeLinear": "quantize",
 }
-
-
-def translates(*kinds: str) -> Callable[[Translator], Translator]:
-    def register(translator: Translator) -> Translator:
-        TRANSLATORS.update(dict.fromkeys(kinds, translator))
-        return translator
-
-    return register
 
 
 class Translation:

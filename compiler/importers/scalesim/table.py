@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from systolab.compiler.errors import InputError
-from systolab.compiler.importers.model import MAX_OPERATORS, Problems, check_operator_count
+from systolab.compiler.importers.model import MAX_OPERATORS, check_operator_count
+from systolab.compiler.importers.problems import Problems
 
 CONVOLUTION = ("height", "width", "filter height", "filter width", "channels", "filters", "stride")
 GEMM = ("M", "N", "K")

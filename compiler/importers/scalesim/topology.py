@@ -7,7 +7,8 @@ from functools import partial
 from systolab.compiler.errors import InputError
 from systolab.compiler.graph.ir import Graph
 from systolab.compiler.importers.files import decode_text
-from systolab.compiler.importers.model import Model, Problems
+from systolab.compiler.importers.model import Model
+from systolab.compiler.importers.problems import Problems
 from systolab.compiler.importers.scalesim.table import Row, read_rows
 from systolab.compiler.importers.seeded import Activation, SeededNetwork
 from systolab.compiler.target import Target

@@ -3,8 +3,8 @@
 import numpy as np
 
 from systolab.compiler.errors import InputError
-from systolab.compiler.graph.batching import with_batch
-from systolab.compiler.importers.model import Model, check_shape
+from systolab.compiler.importers.edges import at_batch
+from systolab.compiler.importers.model import Model
 from systolab.compiler.importers.tflite.reader import read_subgraph
 from systolab.compiler.importers.tflite.survey import (
     for_estimates,
@@ -22,11 +22,8 @@ def import_tflite(data: bytes, name: str, *, batch: int | None = None) -> Model:
     subgraph, estimate_only = for_estimates(without_dead_operators(subgraph))
     with np.errstate(all="ignore"):  # absurd scales overflow, and are then refused
         graph = translate(subgraph, name)
-    if batch is not None:
-        graph = with_batch(graph, batch)
-    for type in graph.types.values():
-        check_shape(type.shape, type.dtype.numpy.itemsize)
+    graph = at_batch(graph, batch)
     notes = notes_on(subgraph, batch)
     if estimate_only:
-        notes.append("only the model's shapes are used: it is estimated as an int8 network")
+        notes.append("Only the model's shapes are used: it is estimated as an int8 network")
     return Model(graph, name, tuple(notes), estimate_only)

@@ -75,10 +75,8 @@ def _hard_swish(_: Site, x: Array, scale: np.float32, output: Output) -> Array:
 def _sigmoid(tanh: bool, site: Site, x: Array, scale: np.float32, output: Output) -> Array:
     """The logistic function or tanh. The fixed-point kernel serves only its own output scale."""
     bits, zero_point = (7, 0) if tanh else (8, -128)
-    if site.tensor(0).type == "UINT8" or (output.scale, output.zero_point) != (
-        2**-bits,
-        zero_point,
-    ):
+    own_scale = (output.scale, output.zero_point) == (2**-bits, zero_point)
+    if site.tensor(0).type == "UINT8" or not own_scale:
         real = x * float(scale)
         return round_away((np.tanh(real) if tanh else 1 / (1 + np.exp(-real))) / output.scale)
     factor = FixedPoint.of(float(scale) * 2**27)  # to Q4

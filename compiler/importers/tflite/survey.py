@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from systolab.compiler.importers.dataflow import needed
+from systolab.compiler.importers.edges import open_batch_note
 from systolab.compiler.importers.tflite import layout
 from systolab.compiler.importers.tflite.reader import ABSENT, Operator, Subgraph
 from systolab.compiler.importers.tflite.tensors import FLOATS, as_int8, scale_of, zero_point_of
@@ -25,12 +27,8 @@ def operands_read(operator: Operator) -> list[int]:
 
 def without_dead_operators(subgraph: Subgraph) -> Subgraph:
     """Only what the outputs depend on. Arithmetic on shapes goes this way."""
-    needed, live = set(subgraph.outputs), []
-    for operator in reversed(subgraph.operators):
-        if not needed.isdisjoint(operator.outputs):
-            live.append(operator)
-            needed.update(operands_read(operator))
-    return replace(subgraph, operators=tuple(reversed(live)))
+    live = needed(subgraph.operators, subgraph.outputs, operands_read, lambda op: op.outputs)
+    return replace(subgraph, operators=tuple(live))
 
 
 def for_estimates(subgraph: Subgraph) -> tuple[Subgraph, str | None]:
@@ -63,17 +61,17 @@ def notes_on(subgraph: Subgraph, batch: int | None) -> list[str]:
     """What the user should know of a model that has been translated."""
     inputs = [subgraph.tensors[index] for index in subgraph.inputs]
     notes = [
-        f"the file leaves the size of {tensor.name!r} open; it is taken as {list(tensor.shape)}"
+        f"The file leaves the size of {tensor.name!r} open; it is taken as {list(tensor.shape)}"
         for tensor in inputs
         if set(tensor.dynamic) - {0}
     ]
     if batch is None and 0 in inputs[0].dynamic:
-        notes.append(f"the batch size is open; {inputs[0].shape[0]} is used (--batch sets it)")
+        notes.append(open_batch_note(inputs[0].shape[0]))
     for operator in (op for op in subgraph.operators if op.code == "RELU6"):
         ends = [subgraph.tensors[i] for i in (operator.inputs[0], operator.outputs[0])]
         if ends[0].type != "UINT8" and len({(scale_of(x), zero_point_of(x)) for x in ends}) > 1:
             notes.append(
-                f"the RELU6 {ends[1].name!r} changes scale; as in tflite-micro, and unlike in "
+                f"The RELU6 {ends[1].name!r} changes scale; as in tflite-micro, and unlike in "
                 "LiteRT, its values are clamped but not rescaled"
             )
     return notes

@@ -6,7 +6,8 @@ from systolab.compiler.errors import InputError
 from systolab.compiler.graph.builder import GraphBuilder
 from systolab.compiler.graph.ir import Graph
 from systolab.compiler.graph.scaling import change_sign
-from systolab.compiler.importers.model import Problems
+from systolab.compiler.importers.edges import own_output, unsigned_input
+from systolab.compiler.importers.problems import Problems
 from systolab.compiler.importers.tflite import activations, arithmetic, filters, layout, resampling
 from systolab.compiler.importers.tflite.reader import Operator, Subgraph, Tensor
 from systolab.compiler.importers.tflite.site import Site
@@ -69,11 +70,9 @@ class _Translator:
 
     def _input(self, tensor: Tensor) -> str:
         type = type_of(tensor)
-        if tensor.type != "UINT8":
-            return self._builder.input(tensor.name, type.shape, type.dtype)
-        unsigned = self._builder.input(tensor.name, type.shape, DType.U8)
-        self._builder.layer(f"{tensor.name} to int8", "quantize")
-        return change_sign(self._builder, unsigned)
+        if tensor.type == "UINT8":
+            return unsigned_input(self._builder, tensor.name, type.shape)
+        return self._builder.input(tensor.name, type.shape, type.dtype)
 
     def _output(self, index: int, earlier: list[str]) -> str:
         builder, tensor = self._builder, self._tensors[index]
@@ -83,10 +82,7 @@ class _Translator:
         if tensor.type == "UINT8":
             builder.layer(f"{tensor.name} to uint8", "quantize")
             return change_sign(builder, name, tensor.name)
-        if name in earlier or name in builder.constants or name in builder.inputs:
-            builder.layer(tensor.name, "identity")
-            return builder.add("identity", name, name=tensor.name)
-        return name
+        return own_output(builder, name, tensor.name, earlier)
 
     def _operator(self, operator: Operator) -> None:
         code = operator.code

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from systolab.compiler.errors import CheckError, InputError
-from systolab.compiler.graph.batching import with_batch
+from systolab.compiler.importers.edges import at_batch, open_batch_note
 from systolab.compiler.importers.files import check_label, decode_text, read_file
-from systolab.compiler.importers.model import MAX_FILE_BYTES, Model, check_shape
+from systolab.compiler.importers.model import MAX_FILE_BYTES, Model, check_batch
 from systolab.compiler.importers.tosa.batch import fix_batch, has_dynamic_batch
 from systolab.compiler.importers.tosa.convert import convert, needed_operations
 from systolab.compiler.importers.tosa.flatbuffer import IDENTIFIER, read_flatbuffer
@@ -61,8 +61,7 @@ def validate_file(
     }
     if level is not None:
         options["level"] = level
-    if batch is not None and batch < 1:
-        raise InputError(f"the batch size must be at least 1, not {batch}")
+    check_batch(batch)
     try:
         path = Path(path)
         data = read_file(path, MAX_FILE_BYTES)
@@ -89,20 +88,16 @@ def import_tosa(data: bytes, name: str, *, batch: int | None = None) -> Model:
         names = ", ".join(name for name, _, _ in functions)
         if entry != "main":
             raise InputError(f"it has the functions {names}; name the one to run main")
-        notes.append(f"of the functions {names}, the first is run")
+        notes.append(f"Of the functions {names}, the first is run")
     if dynamic := has_dynamic_batch(function):
         fix_batch(function, batch or 1)
         if batch is None:
-            notes.append("the batch is dynamic, and is taken as 1; --batch sets it")
+            notes.append(open_batch_note(1))
     own = attached(*scopes)
     if violations := validate(Program({entry: function}, attach({}, own or _EVERYTHING))):
         under = f" under its own {own}" if own else ""
         raise CheckError(f"{name} is not valid TOSA{under}:{listing(violations)}")
-    graph = convert(function, name)
-    if batch is not None and not dynamic:
-        graph = with_batch(graph, batch)
-        for type in graph.types.values():
-            check_shape(type.shape, type.dtype.numpy.itemsize)
+    graph = at_batch(convert(function, name), None if dynamic else batch)
     return Model(graph, name, tuple(notes), _missing_constants(function), own)
 
 

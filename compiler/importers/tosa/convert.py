@@ -12,7 +12,10 @@ from systolab.compiler.graph.builder import GraphBuilder
 from systolab.compiler.graph.ir import Graph
 from systolab.compiler.graph.operators import OPERATORS
 from systolab.compiler.graph.transposed import by_phases, phase_filters
-from systolab.compiler.importers.model import Problems, check_shape
+from systolab.compiler.importers.dataflow import needed
+from systolab.compiler.importers.edges import own_output
+from systolab.compiler.importers.model import check_shape
+from systolab.compiler.importers.problems import Problems
 from systolab.compiler.importers.tosa.layers import Group, group_layers
 from systolab.compiler.tensor import Constant, DType, TensorType
 from systolab.compiler.tosa.call import Call, bind, is_scalar
@@ -28,12 +31,9 @@ _STAND_IN = 2  # for a constant that the file leaves out; even a shift may have 
 
 def needed_operations(function: Block) -> list[Operation]:
     """Those on which a result depends. Writing a variable counts as a result."""
-    wanted, needed = set(function.results), []
-    for operation in reversed(function.operations):
-        if operation.op == "variable_write" or not wanted.isdisjoint(operation.results):
-            wanted.update(operation.operands)
-            needed.append(operation)
-    return needed[::-1]
+    written = [op for op in function.operations if op.op == "variable_write"]
+    wanted = (*function.results, *written)
+    return needed(function.operations, wanted, lambda op: op.operands, lambda op: (op, *op.results))
 
 
 def convert(function: Block, name: str) -> Graph:
@@ -41,12 +41,13 @@ def convert(function: Block, name: str) -> Graph:
     _check_runnable(function, operations)
     converter = _Converter(GraphBuilder(name))
     operations = [operation for operation in operations if not converter.fold(operation)]
-    inputs = [converter.input(value) for value in function.arguments]
+    for value in function.arguments:
+        converter.input(value)
     for group in group_layers(operations, function.results):
         converter.layer(group)
     outputs: list[str] = []
     for value in function.results:
-        outputs.append(converter.output(value, taken=inputs + outputs))
+        outputs.append(converter.output(value, outputs))
     return converter.builder.finish(outputs)
 
 
@@ -120,9 +121,8 @@ class _Converter:
             self._constants[result] = source.transposed(call["perms"])
         return result in self._constants
 
-    def input(self, value: Value) -> str:
+    def input(self, value: Value) -> None:
         self._names[value] = self.builder.input(value.name, value.shape, _dtype(value))
-        return self._names[value]
 
     def layer(self, group: Group) -> None:
         calls = [bind(operation) for operation in group.operations]
@@ -140,13 +140,8 @@ class _Converter:
         if self.builder.types[name].shape != result.shape:  # after `_dense`
             self._names[result] = self.builder.add("reshape", name, shape=result.shape)
 
-    def output(self, value: Value, taken: Container[str]) -> str:
-        """Each output is a tensor of its own, which some node makes."""
-        name = self._tensor(value)
-        if name in taken or name in self.builder.constants:
-            self.builder.layer(value.name, "identity")
-            return self.builder.add("identity", name)
-        return name
+    def output(self, value: Value, earlier: Container[str]) -> str:
+        return own_output(self.builder, self._tensor(value), value.name, earlier)
 
     def _tensor(self, value: Value) -> str:
         if value not in self._names:

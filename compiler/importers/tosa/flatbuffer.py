@@ -8,10 +8,11 @@ from graphlib import CycleError
 from typing import Any
 
 from systolab.compiler.errors import InputError
-from systolab.compiler.importers.model import Problems, check_nesting, check_operator_count
+from systolab.compiler.importers.dataflow import runnable_order
+from systolab.compiler.importers.model import check_nesting, check_operator_count
+from systolab.compiler.importers.problems import Problems
 from systolab.compiler.importers.tosa import elements
-from systolab.compiler.importers.tosa.ordering import runnable_order
-from systolab.compiler.importers.tosa.tables import Table
+from systolab.compiler.importers.tosa.flatbuffer_tables import Table
 from systolab.compiler.importers.tosa.versions import NEW_IN_1_1, why_unknown
 from systolab.compiler.tensor import Array
 from systolab.compiler.tosa.environment import unsupported_version

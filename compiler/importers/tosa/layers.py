@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from systolab.compiler.importers.tosa.ordering import runnable_order
+from systolab.compiler.importers.dataflow import runnable_order
 from systolab.compiler.tosa.call import bind
 from systolab.compiler.tosa.program import Operation, Value
 from systolab.compiler.tosa.shapes import CONVOLUTIONS, POOLS, window

@@ -10,7 +10,8 @@ import numpy as np
 from lark import Token
 
 from systolab.compiler.errors import InputError
-from systolab.compiler.importers.model import Problems, check_nesting
+from systolab.compiler.importers.model import check_nesting
+from systolab.compiler.importers.problems import Problems
 from systolab.compiler.importers.tosa.parsing import parse
 from systolab.compiler.importers.tosa.syntax import Region, Signature, Statement, at, place
 from systolab.compiler.importers.tosa.versions import why_unknown

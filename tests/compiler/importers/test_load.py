@@ -6,7 +6,8 @@ import pytest
 from systolab.compiler.errors import InputError, ToolError
 from systolab.compiler.importers import load
 from systolab.compiler.importers.load import load_model
-from systolab.compiler.importers.model import MAX_FILE_BYTES, Problems
+from systolab.compiler.importers.model import MAX_FILE_BYTES
+from systolab.compiler.importers.problems import Problems
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Whole ONNX files: the corpus, ONNX's own node tests, and files as exporters really write them."""
 
+import hashlib
 import importlib
 from collections import Counter
 from pathlib import Path
@@ -12,6 +13,7 @@ from onnx.backend.test.case import node as node_cases
 from systolab.compiler.discovery import load_backends
 from systolab.compiler.errors import InputError
 from systolab.compiler.graph.macs import layer_macs
+from systolab.compiler.importers.edges import open_batch_note
 from systolab.compiler.importers.load import load_model
 from systolab.compiler.importers.samples import random_sample
 from systolab.compiler.pipeline import place_layers
@@ -113,7 +115,7 @@ def test_symbolic_batch_and_weights_in_constant_nodes(sketch):
     x = s.op("DequantizeLinear", s.input((1, 3, 6, 6), declared=("N", 3, 6, 6)), 0.02)
     y = s.op("Conv", x, s.op("DequantizeLinear", weights, s.op("Constant", value_float=1e-3)))
     model, differences = s.compare(y := s.quantized(y))
-    assert model.notes == ("The batch size of x0 is open in the file; it is 1 here",)
+    assert model.notes == (open_batch_note(1),)
     assert differences.max() == 0
     assert s.load(y, batch=3).graph.types["x0"].shape == (3, 3, 6, 6)
 
@@ -182,6 +184,30 @@ def test_external_data(sketch, tmp_path):
     path.write_bytes(path.read_bytes().replace(b"weights.bin", b"../ghts.bin"))
     with pytest.raises(InputError, match="outside the model's folder"):
         load_model(path)
+
+
+@pytest.mark.parametrize("quantize", [False, True])
+def test_the_digest_covers_external_data(sketch, tmp_path, quantize):
+    path, y = tmp_path / "split.onnx", float_network(sketch)
+    onnx.save(sketch.proto(y), path, save_as_external_data=True, all_tensors_to_one_file=False)
+    model = load_model(path, quantize=quantize)
+    assert model.data_files == tuple(sorted(set(tmp_path.iterdir()) - {path})) != ()
+    whole = b"".join(file.read_bytes() for file in (path, *model.data_files))
+    assert model.digest == hashlib.sha256(whole).hexdigest()
+
+
+def test_each_output_is_a_tensor_of_its_own(sketch):
+    x = sketch.input((3, 4))
+    y = sketch.op("Relu", x)
+    model, differences = sketch.compare(sketch.op("Identity", x), y, sketch.op("Identity", y))
+    assert len(set(model.graph.outputs) & model.graph.producer.keys()) == 3
+    assert differences.max() == 0
+
+
+def test_a_batch_may_not_grow_an_inner_tensor_past_the_limit(sketch):
+    y = sketch.op("Conv", sketch.real(1, 1, 64, 64), sketch.weights(64, 1, 1, 1))
+    with pytest.raises(InputError, match="the limit is 2,147,483,648"):
+        sketch.load(sketch.op("GlobalMaxPool", sketch.requantized(y)), batch=10_000)
 
 
 def test_weights_that_were_exported_as_inputs(sketch):

@@ -8,7 +8,7 @@ import pytest
 
 from systolab.compiler.errors import InputError
 from systolab.compiler.importers.load import load_model
-from systolab.compiler.importers.onnx.translation import TRANSLATORS
+from systolab.compiler.importers.onnx.network import TRANSLATORS
 
 MICROSOFT = {"domain": "com.microsoft"}
 IMAGE = (2, 6, 9, 7)

@@ -47,7 +47,7 @@ def test_a_computed_shape_needs_no_shape_operators():
         Operator("PACK", [batch, integers(6)], [flat]),
         Operator("RESHAPE", [x, flat], [y]),
     )
-    assert "the batch size is open; 1 is used" in import_tflite(data, "model").notes[0]
+    assert "batch size open; it is 1 here" in import_tflite(data, "model").notes[0]
     graph = import_tflite(data, "model", batch=5).graph
     assert [graph.types[node.output].shape for node in graph.nodes] == [(5, 6)]
 
