@@ -51,6 +51,7 @@ class Pass:
     name: str
     phase: Phase
     run: Callable[[Any, "Context"], Any]
+    may_refuse: bool
 
 
 @dataclass(frozen=True)
@@ -144,12 +145,15 @@ class Backend:
         """A pass on the whole module, in one of the three partitioning phases."""
         self._add_pass("add_graph_pass", phase, run, name, on_loops=False)
 
-    def add_loop_pass(self, phase: Phase, run: LoopPass, name: str | None = None) -> None:
+    def add_loop_pass(
+        self, phase: Phase, run: LoopPass, name: str | None = None, *, may_refuse: bool = True
+    ) -> None:
         """A pass on each of this backend's functions, in one of the four TIR phases.
 
-        It may return refusals of blocks instead: their layers then leave this backend.
+        It may return refusals of blocks instead: their layers then leave this backend. `inspect`
+        runs the passes as far as the last that `may_refuse`.
         """
-        self._add_pass("add_loop_pass", phase, run, name, on_loops=True)
+        self._add_pass("add_loop_pass", phase, run, name, on_loops=True, may_refuse=may_refuse)
 
     def add_strategy(self, op: str, strategy: Strategy, priority: int = 0) -> None:
         """Another way to make an operator's blocks. If all refuse, the default is used."""
@@ -208,7 +212,14 @@ class Backend:
         raise self._misuse("add_executor", f"it has no executor for --on {engine}{others}")
 
     def _add_pass(
-        self, hook: str, phase: Phase, run: Callable[..., Any], name: str | None, on_loops: bool
+        self,
+        hook: str,
+        phase: Phase,
+        run: Callable[..., Any],
+        name: str | None,
+        *,
+        on_loops: bool,
+        may_refuse: bool = False,
     ) -> None:
         name = name or getattr(run, "__name__", type(run).__name__).strip("_<>")
         if not isinstance(phase, Phase) or phase.on_loops != on_loops:
@@ -217,7 +228,7 @@ class Backend:
             raise self._misuse(hook, f"{name} cannot run in {given}, only in one of {phases}")
         if not callable(run) or not re.fullmatch(r"[\w-]+", name):
             raise self._misuse(hook, f"{name!r} must be a function, named by one word")
-        self._add(hook, self.passes, name, Pass(name, phase, run))
+        self._add(hook, self.passes, name, Pass(name, phase, run, may_refuse))
 
     def _add(self, hook: str, table: dict[str, Any], name: str, entry: Any) -> None:
         if name in table:

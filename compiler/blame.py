@@ -5,17 +5,17 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from systolab.compiler.errors import InputError, SystolabError
+from systolab.compiler.errors import CheckError, InputError, ToolError
 
 _LIBRARIES = {"systolab", "numpy", "msgspec", *sys.stdlib_module_names}
 
 
 @contextmanager
 def blame(backend: str, hook: str) -> Iterator[None]:
-    """Turns a crash in a user's code into an error. A crash in Systolab's own stays a crash."""
+    """Names the hook in what goes wrong in a user's code. Systolab's own crash stays a crash."""
     try:
         yield
-    except SystolabError:
+    except (CheckError, ToolError):
         raise
     except Exception as error:
         if place := user_crash(error):
@@ -25,7 +25,8 @@ def blame(backend: str, hook: str) -> Iterator[None]:
 
 def user_crash(error: Exception) -> str | None:
     """The error and the last line of the user's own code before it, if any of that ran."""
+    kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
-            return f"{type(error).__name__}: {error} (at {frame.f_code.co_filename}:{line})"
+            return f"{kind}{error} (at {frame.f_code.co_filename}:{line})"
     return None

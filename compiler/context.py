@@ -62,20 +62,23 @@ class Context:
     def select_kernel(
         self, block: Block, function: Function, name: str | None = None
     ) -> Selection | Refusal:
-        """The first enabled micro-kernel that matches; with a `name`, only that one is tried."""
+        """The first enabled micro-kernel that matches; with a `name`, only that one is tried.
+
+        A refusal has the reason of the last, and so most general, one for that kind of block.
+        """
         table = self.backend.micro_kernels
         if name is not None and name not in table:
             known = ", ".join(table) or "none"
             raise InputError(f"{self.backend.name} has no micro-kernel {name}; it has {known}")
-        reasons: dict[str, list[str]] = {}
+        reason = "no micro-kernel is meant for its kind of work"
         for kernel in self.micro_kernels:
             if name in (None, kernel.name):
                 match = kernel.match(block, function, self.target)
                 if not isinstance(match, Refusal):
                     return Selection(kernel, match)
-                reasons.setdefault(match.reason, []).append(kernel.name)
+                if name or not match.other_kind:
+                    reason = f"{match.reason} (micro-kernel {kernel.name})"
         for other in sorted(self.disabled.intersection(table if name is None else [name])):
-            if not isinstance(table[other].match(block, function, self.target), Refusal):
+            if name or not isinstance(table[other].match(block, function, self.target), Refusal):
                 return Refusal(block.name, f"the {other} micro-kernel is switched off")
-        tried = "; ".join(f"{', '.join(names)}: {reason}" for reason, names in reasons.items())
-        return Refusal(block.name, f"no micro-kernel matches ({tried or 'none is enabled'})")
+        return Refusal(block.name, reason)

@@ -39,20 +39,24 @@ class Dumper:
         self._write, self._mark = write, mark
         self._places: dict[Constant, tuple[str, int]] = {}
 
+    def mark_of(self, file: str) -> str:
+        """What the file of that name carries, and a user's copy under another name does not."""
+        return f"{self._mark} as {file}"
+
     def __call__(self, name: str, module: Module) -> None:
         external, table = external_constants(module), ArrayTable()
         for part in external.values():
             table.add({key: it for key, it in part.items() if it not in self._places})
         if table.numbers:
             file = f"{name}.constants"
-            self._write(file, pack(_KIND, _FORMAT, None, table.numbers, self._mark))
+            self._write(file, pack(_KIND, _FORMAT, None, table.numbers, self.mark_of(file)))
             self._places |= {it: (file, number) for it, number in table.numbers.items()}
         places = {
             part: {key: self._places[it] for key, it in constants.items()}
             for part, constants in external.items()
         }
-        text = f"# {self._mark}\n{format_module(module)}\n{_VALUES}{json.dumps(places)}\n"
-        self._write(f"{name}.ir", text)
+        file, text = f"{name}.ir", f"{format_module(module)}\n{_VALUES}{json.dumps(places)}\n"
+        self._write(file, f"# {self.mark_of(file)}\n{text}")
 
 
 def read_dump(path: Path) -> Module:

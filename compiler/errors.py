@@ -1,6 +1,6 @@
 """The errors that Systolab raises, and the refusal that it returns as a value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 
@@ -30,7 +30,11 @@ class ToolError(SystolabError):
 
 @dataclass(frozen=True)
 class Refusal:
-    """Why `subject` (a node, block or layer, by name) was left as it is, in the user's terms."""
+    """Why `subject` (a node, block or layer, by name) was left as it is, in the user's terms.
+
+    A matcher sets `other_kind` for a block that it is not meant for; that reason is not shown.
+    """
 
     subject: str
     reason: str
+    other_kind: bool = field(default=False, kw_only=True)

@@ -22,6 +22,12 @@ from systolab.compiler.tosa.passes import environment_for, validate_graph
 
 MERGE = "merge"
 
+_BEFORE_LOOPS = {  # what a phase's built-in passes leave for the backends'
+    Phase.PRE_PARTITIONING: Progress.GRAPH,
+    Phase.POST_PARTITIONING_0: Progress.MATCHED,
+    Phase.POST_PARTITIONING_1: Progress.OUTLINED,
+}
+
 
 class Stage(NamedTuple):
     """A pass, ready to run on a module. A backend's is named after it: systolic.tile."""
@@ -30,6 +36,7 @@ class Stage(NamedTuple):
     phase: Phase
     takes: Progress
     run: Callable[[Module], Module]
+    places: bool = True  # whether the layers' places can depend on it
 
 
 def optimisations(backends: Sequence[Backend]) -> dict[str, str]:
@@ -62,30 +69,24 @@ class Compilation:
         return Context(self.backends[backend], module, self.disabled, self.schedule)
 
     def stages(self) -> Iterator[Stage]:
-        built_in: dict[Phase, dict[str, Callable[[Module], Module]]] = {
-            Phase.PRE_PARTITIONING: {
-                "attach_target": _attach_target,
-                "validate": _validate,
-                "fold_constants": _fold,
-            },
-            Phase.POST_PARTITIONING_0: {
-                "match_patterns": self._match,
-                "merge_regions": self._merge,
-            },
-            Phase.POST_PARTITIONING_1: {"outline_regions": outline_regions},
-            Phase.TIR_PHASE_0: {"generate_loops": self._generate},
-        }
-        progress = Progress.GRAPH
+        built_in = (
+            Stage("attach_target", Phase.PRE_PARTITIONING, Progress.GRAPH, _attach_target),
+            Stage("validate", Phase.PRE_PARTITIONING, Progress.GRAPH, _validate),
+            Stage("fold_constants", Phase.PRE_PARTITIONING, Progress.GRAPH, _fold),
+            Stage("match_patterns", Phase.POST_PARTITIONING_0, Progress.GRAPH, self._match),
+            Stage("merge_regions", Phase.POST_PARTITIONING_0, Progress.MATCHED, self._merge),
+            Stage("outline_regions", Phase.POST_PARTITIONING_1, Progress.MATCHED, outline_regions),
+            Stage("generate_loops", Phase.TIR_PHASE_0, Progress.OUTLINED, self._generate),
+        )
         for phase in Phase:
-            for name, work in built_in.get(phase, {}).items():
-                yield Stage(name, phase, progress, work)
-                progress = list(Progress)[phase]  # each of the first four phases takes it one on
+            yield from (stage for stage in built_in if stage.phase is phase)
+            takes = _BEFORE_LOOPS.get(phase, Progress.LOOPS)
             run = self._run_on_loops if phase.on_loops else self._run_on_graph
             for backend in self.backends.values():
                 for entry in backend.passes.values():
                     if entry.phase is phase:
-                        name = f"{backend.name}.{entry.name}"
-                        yield Stage(name, phase, progress, partial(run, backend, entry))
+                        name, work = f"{backend.name}.{entry.name}", partial(run, backend, entry)
+                        yield Stage(name, phase, takes, work, _can_move_layers(backend, entry))
 
     def _match(self, module: Module) -> Module:
         contexts = [self.context(name, module) for name in self.backends if name != HOST]
@@ -125,11 +126,19 @@ class Compilation:
                 result = entry.run(region.function, context)
             if isinstance(result, Function):
                 regions[place] = replace(region, function=result)
+            elif not entry.may_refuse:
+                raise _wrong_result(backend, entry, result, "a Function")
             elif layers := _refused_layers(region, result):
                 self.refused |= {(backend.name, name): why for name, why in layers.items()}
             else:
                 raise _wrong_result(backend, entry, result, "a Function, or refusals of its blocks")
         return replace(module, regions=tuple(regions))
+
+
+def _can_move_layers(backend: Backend, entry: Pass) -> bool:
+    """A loop pass can only if it, or one that works on its result, may refuse."""
+    ordered = sorted(backend.passes.values(), key=lambda it: it.phase)
+    return not entry.phase.on_loops or any(it.may_refuse for it in ordered[ordered.index(entry) :])
 
 
 def _attach_target(module: Module) -> Module:

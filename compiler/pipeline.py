@@ -34,7 +34,7 @@ def compile_graph(
     graph: Graph, target: Target, backends: Sequence[Backend], options: Options | None = None
 ) -> Program:
     """The backends share the network by priority, and the host takes the rest."""
-    compilation, module = _lower(graph, target, backends, options or Options(), Phase.TIR_PHASE_3)
+    compilation, module = _lower(graph, target, backends, options or Options())
     schedule: dict[str, Any] = {}
     for region in module.regions:
         assert region.function
@@ -56,8 +56,8 @@ def compile_graph(
 def place_layers(
     graph: Graph, target: Target, backends: Sequence[Backend], options: Options | None = None
 ) -> tuple[Placement, ...]:
-    """Only partitions. `TIR_PHASE_0` runs too, since that is where backends refuse blocks."""
-    compilation, module = _lower(graph, target, backends, options or Options(), Phase.TIR_PHASE_0)
+    """The places that `compile_graph` would give, from only the passes that they depend on."""
+    compilation, module = _lower(graph, target, backends, options or Options(), place_only=True)
     return placements(graph, module, compilation.backends)
 
 
@@ -109,9 +109,14 @@ def _declared(backends: Sequence[Backend]) -> dict[str, Attribute]:
 
 
 def _lower(
-    graph: Graph, target: Target, backends: Sequence[Backend], options: Options, last: Phase
+    graph: Graph,
+    target: Target,
+    backends: Sequence[Backend],
+    options: Options,
+    *,
+    place_only: bool = False,
 ) -> tuple[Compilation, Module]:
-    """Runs the phases up to `last`. After a refusal of blocks, partitioning starts again."""
+    """Runs the phases. After a refusal of blocks, partitioning starts again."""
     compilation = Compilation(backends, frozenset(options.disabled), options.schedule)
     attributes = resolve_attributes(backends, options.attributes)
     if options.environment:
@@ -126,7 +131,7 @@ def _lower(
         return module
 
     verify_module(module)
-    stages = [stage for stage in compilation.stages() if stage.phase <= last]
+    stages = [stage for stage in compilation.stages() if stage.places or not place_only]
     once = [stage for stage in stages if stage.phase is Phase.PRE_PARTITIONING]
     for stage in once:
         module = run(stage, module)

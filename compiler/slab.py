@@ -12,6 +12,7 @@ import msgspec
 
 from systolab.compiler.archive import ArrayTable, pack, unpack
 from systolab.compiler.backend import Backend, Stored
+from systolab.compiler.blame import blame
 from systolab.compiler.discovery import backend_named
 from systolab.compiler.errors import InputError
 from systolab.compiler.graph.ir import Graph
@@ -23,6 +24,8 @@ from systolab.compiler.target import Target
 from systolab.compiler.tensor import Constant
 
 KIND, FORMAT = "compiled program", 1
+
+_UNREADABLE = (AttributeError, LookupError, TypeError, ValueError, msgspec.ValidationError)
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,8 @@ def pack_program(
     def step(step: Step) -> _Step:
         generator, artefact = backend_named(backends, step.backend).code_generator, None
         if generator and generator.save:
-            stored = generator.save(step.artefact)
+            with blame(step.backend, "its save"):
+                stored = generator.save(step.artefact)
             cycles = None if step.cycles is None else dict(step.cycles)
             artefact = _Artefact(stored.data, table.add(stored.arrays), cycles)
         return _Step(step.backend, graph(step.graph), artefact)
@@ -145,10 +149,11 @@ def _read_step(
     if not backend.code_generator or not backend.code_generator.load:
         raise InputError(f"it holds an artefact that the backend {backend.name} cannot load")
     given = Stored(stored.artefact.data, _named(stored.artefact.arrays, arrays))
-    try:
-        artefact = backend.code_generator.load(given, graph)
-    except (AttributeError, LookupError, TypeError, ValueError, msgspec.ValidationError) as error:
-        raise _damaged(f"{backend.name} cannot read its artefact ({error!r})") from None
+    with blame(backend.name, "its load"):
+        try:
+            artefact = backend.code_generator.load(given, graph)
+        except _UNREADABLE as error:
+            raise _damaged(f"{backend.name} cannot read its artefact ({error!r})") from None
     return Step(backend.name, graph, artefact, stored.artefact.cycles)
 
 

@@ -37,18 +37,18 @@ class ResolvedTarget:
 def resolve_target(
     file: str | os.PathLike[str] | None = None,
     dim: str | int | None = None,
-    settings: Iterable[str] | Mapping[str, Any] = (),
+    settings: str | Iterable[str] | Mapping[str, Any] = (),
 ) -> ResolvedTarget:
     """The reference target, changed by a file, then by `dim`, then by each setting in turn.
 
-    Settings are `KEY=VALUE` texts, or a mapping whose values are texts or typed.
+    Settings are one or more `KEY=VALUE` texts, or a mapping whose values are texts or typed.
     """
     from_file, notes = _read(Path(file)) if file is not None else ({}, [])
     given = _interpret("dimension", dim) if dim is not None else {}
     if isinstance(settings, Mapping):
         given |= _interpret_all(settings)
     else:
-        for setting in settings:
+        for setting in [settings] if isinstance(settings, str) else settings:
             given |= parse_setting(setting)
     values = from_file | given
     try:

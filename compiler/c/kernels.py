@@ -126,8 +126,10 @@ def _match_fill(block: Block, function: Function, target: Target) -> Iterator[Ca
         spans = [(span(i, extents_of(block)), size) for i, size in places if isinstance(i, Affine)]
         if any(high < 0 or low >= size for (low, high), size in spans):
             value = Const(value.fill)
-    if not isinstance(value, Const) or dtype not in (DType.I8, DType.I16, DType.I32):
-        return Refusal(block.name, "it does not write one i8, i16 or i32 value everywhere")
+    if not isinstance(value, Const):
+        return Refusal(block.name, "it does not write one value everywhere", other_kind=True)
+    if dtype not in (DType.I8, DType.I16, DType.I32):
+        return Refusal(block.name, f"its value is {dtype}, not i8, i16 or i32")
     operands = _operands(block, function, output=(Read(block.output, block.indices), dtype))
     if isinstance(operands, Refusal):
         return operands

@@ -35,7 +35,7 @@ def match_products(block: Block) -> Products | Refusal:
         case Reduction("add", _, Apply("mul", (first, second))):
             (left, left_zp), (right, right_zp) = _less("sub", first), _less("sub", second)
         case _:
-            return Refusal(block.name, "it is no sum of products")
+            return Refusal(block.name, "it is no sum of products", other_kind=True)
     if not isinstance(left, Read) or not isinstance(right, Read):
         return Refusal(block.name, "a factor is more than an element less its zero point")
     match block.value:
@@ -56,7 +56,7 @@ def match_rescale(block: Block) -> Rescale | Refusal:
         limits.append((int(least.value), int(most.value)))
     value, output_zp = _less("add", value)
     if not limits or not isinstance(value, Apply) or not value.op.startswith("scale_"):
-        return Refusal(block.name, "it is no rescale")
+        return Refusal(block.name, "it is no rescale", other_kind=True)
     low, high = limits.pop()
     for least_, most_ in reversed(limits):
         low, high = (min(max(limit, least_), most_) for limit in (low, high))

@@ -10,7 +10,7 @@ from systolab.compiler.systolic.kernels.matchers import (
     match_pool,
     match_scale,
 )
-from systolab.compiler.systolic.kernels.selection import refuse_unmatched
+from systolab.compiler.systolic.kernels.selection import select_kernels
 from systolab.compiler.systolic.patterns import add_patterns
 from systolab.compiler.systolic.planning.concatenation import concatenate_in_place
 from systolab.compiler.systolic.planning.edges import split_edges
@@ -40,7 +40,7 @@ PASSES = (
     (Phase.TIR_PHASE_0, concatenate_in_place),
     (Phase.TIR_PHASE_0, fuse),
     (Phase.TIR_PHASE_0, split_edges),
-    (Phase.TIR_PHASE_0, refuse_unmatched),
+    (Phase.TIR_PHASE_0, select_kernels),
     (Phase.TIR_PHASE_0, keep_on_chip),
     (Phase.TIR_PHASE_0, tile),
     (Phase.TIR_PHASE_1, flatten_storage),
@@ -59,6 +59,6 @@ def systolic_backend() -> Backend:
     for kernel in MICRO_KERNELS:
         backend.add_micro_kernel(kernel)
     for phase, run in PASSES:
-        backend.add_loop_pass(phase, run)
+        backend.add_loop_pass(phase, run, may_refuse=run is select_kernels)
     backend.set_code_generator(codegen.generate, save=codegen.save, load=codegen.load)
     return backend

@@ -17,6 +17,10 @@ class MismatchError(Exception):
     """Why a block is not what a matcher looks for; the matcher returns it as a `Refusal`."""
 
 
+class OtherKindError(MismatchError):
+    """The block is another matcher's business."""
+
+
 @dataclass(frozen=True)
 class Access:
     """`buffer[indices]`, without the axes of extent 1. Accesses of the same form are equal."""

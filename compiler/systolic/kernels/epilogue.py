@@ -26,7 +26,13 @@ from systolab.compiler.kit import (
 from systolab.compiler.systolic.isa import Rounding
 from systolab.compiler.systolic.kernels.access import ConstantRead, MismatchError
 from systolab.compiler.systolic.kernels.requantization import Requantization, is_constant, peel
-from systolab.compiler.systolic.kernels.simplify import Bounds, fold_numbers, simplify, within
+from systolab.compiler.systolic.kernels.simplify import (
+    UNBOUNDED,
+    Bounds,
+    fold_numbers,
+    simplify,
+    within,
+)
 
 MAX_SHIFT = 62
 MAX_LEFT_SHIFT = 23
@@ -148,7 +154,7 @@ class EpilogueMatcher:
                 raise MismatchError(UNFIT)
             stage = replace(stage, multiplier=Const(stage.factor))
         scale = self._scale(stage)
-        return Epilogue(
+        epilogue = Epilogue(
             per_channel=not (isinstance(scale.multiplier, int) and isinstance(scale.shift, int)),
             biased=bool(stage.offset or stage.addends),
             adds=False,
@@ -160,6 +166,26 @@ class EpilogueMatcher:
             zero_point=_zero_point(stage.zero_point),
             bounds=self._clamp(expr, stage, dtype),
         )
+        if first == Acc() and self._sums_narrow_values():
+            self._check_wrap(stage, epilogue, dtype)
+        return epilogue
+
+    def _sums_narrow_values(self) -> bool:
+        """Wide operands fill their type, so nothing can be shown of their sum."""
+        assert self.block.reduction
+        reads = (part for part in walk(self.block.reduction.term) if isinstance(part, Read))
+        return all(self.function.buffers[read.buffer].type.dtype.bits <= 16 for read in reads)
+
+    def _check_wrap(self, stage: Requantization, epilogue: Epilogue, dtype: DType) -> None:
+        """The hardware wraps a sum last, at the accumulators' width; no other wrap may matter."""
+        raw = dtype.bits > 16 and stage.bounds == UNBOUNDED and stage.multiplier == Const(1)
+        wrap = stage.wrap or (dtype.limits if raw else None)
+        held = DType.I48 if "int16" in self.target.extensions else DType.I32
+        if wrap is None or (wrap == held.limits and not stage.late_offset):
+            return
+        (low, high), bias, late = self._bounds(Acc()), epilogue.bias(), abs(stage.late_offset)
+        if not within((low + int(bias.min()) - late, high + int(bias.max()) + late), wrap):
+            raise MismatchError("its sums can overflow, and the accumulators would not wrap alike")
 
     def _bounds(self, expr: Expr) -> Bounds:
         return bounds(expr, self.function, self.block)

@@ -3,8 +3,25 @@
 from collections.abc import Callable
 from functools import wraps
 
-from systolab.compiler.kit import Acc, Apply, Block, DType, Expr, Function, Read, Refusal, Target
-from systolab.compiler.systolic.kernels.access import NO_AXIS, Access, ConstantRead, MismatchError
+from systolab.compiler.kit import (
+    Acc,
+    Apply,
+    Block,
+    DType,
+    Expr,
+    Function,
+    Read,
+    Refusal,
+    Target,
+    extents_of,
+)
+from systolab.compiler.systolic.kernels.access import (
+    NO_AXIS,
+    Access,
+    ConstantRead,
+    MismatchError,
+    OtherKindError,
+)
 from systolab.compiler.systolic.kernels.epilogue import UNFIT, EpilogueMatcher
 from systolab.compiler.systolic.kernels.operation import Kind, Operation
 from systolab.compiler.systolic.kernels.requantization import is_constant, peel_offset
@@ -20,7 +37,9 @@ def _refusing(match: Callable[[Block, Function, Target], Operation]) -> Matcher:
         try:
             return match(block, function, target)
         except MismatchError as mismatch:
-            return Refusal(block.name, str(mismatch))
+            return Refusal(
+                block.name, str(mismatch), other_kind=isinstance(mismatch, OtherKindError)
+            )
 
     return matcher
 
@@ -41,8 +60,10 @@ def match_depthwise(block: Block, function: Function, target: Target) -> Operati
 def match_pool(block: Block, function: Function, target: Target) -> Operation:
     """The sum or the maximum of a window."""
     if block.reduction is None or block.reduction.op not in ("add", "max"):
-        raise MismatchError("it is no sum or maximum")
+        raise OtherKindError("it is no sum or maximum")
     term = simplify(block.reduction.term, function, block)
+    if block.reduction.op == "add" and isinstance(term, Apply) and term.op == "mul":
+        raise OtherKindError("it is a sum of products")
     source, offset = peel_offset(term)
     if not isinstance(source, Read) or (offset and block.reduction.op == "max"):
         raise MismatchError("it does more than pool its input")
@@ -53,7 +74,7 @@ def match_pool(block: Block, function: Function, target: Target) -> Operation:
 def match_scale(block: Block, function: Function, target: Target) -> Operation:
     """An epilogue alone: a copy, pad, rescale, add or table."""
     if block.reduction is not None:
-        raise MismatchError("it has a reduction")
+        raise OtherKindError("it has a reduction")
     return _match(Kind.POOL, block, function, target, None)
 
 
@@ -62,7 +83,7 @@ def _factors(block: Block, function: Function) -> tuple[Expr, Expr]:
         match simplify(block.reduction.term, function, block):
             case Apply("mul", (activation, weight)):
                 return activation, weight
-    raise MismatchError("it is no sum of products")
+    raise OtherKindError("it is no sum of products")
 
 
 def _operand(expr: Expr) -> tuple[Read, int]:
@@ -81,15 +102,17 @@ def _match(
     term: Expr | None,
     weight: Expr | None = None,
 ) -> Operation:
-    reduced = {axis.name: axis.extent for axis in block.reduction.axes} if block.reduction else {}
-    extents = {NO_AXIS: 1} | {axis.name: axis.extent for axis in block.axes} | reduced
-    if not all(extents.values()):
-        raise MismatchError("it is empty")
+    reduced = {axis.name for axis in block.reduction.axes} if block.reduction else set()
+    extents = {NO_AXIS: 1} | extents_of(block)
     maximum = block.reduction is not None and block.reduction.op == "max"
     output = Access.of(function, block.output, block.indices, extents)
     _check_type(output.dtype, target, wide=True)
     epilogues = EpilogueMatcher(block, function, target, extents, output_channels(output, extents))
-    read, input_zp = _operand(epilogues.match(output.dtype).first if term is None else term)
+    epilogue = None  # the dearest part to match, so it waits unless it names the input
+    if term is None:
+        epilogue = epilogues.match(output.dtype)
+        term = epilogue.first
+    read, input_zp = _operand(term)
 
     source = Access.of(function, read.buffer, read.indices, extents)
     _check_type(source.dtype, target, wide=kind is Kind.POOL)
@@ -98,7 +121,7 @@ def _match(
     if weight_read and not is_constant(weight_read, function):
         matrix = Access.of(function, weight_read.buffer, weight_read.indices, extents)
     fixed = matrix.axes if matrix else set()
-    geometry = match_geometry(source, output, extents, set(reduced), fixed, mixes=kind is Kind.CONV)
+    geometry = match_geometry(source, output, extents, reduced, fixed, mixes=kind is Kind.CONV)
     padded = any(source.leaves(index, extents) for index in range(len(source.shape)))
     pad = int(read.fill or 0) if padded else 0
     if not within((pad, pad), source.dtype.limits) or not within((pad, pad), DType.I16.limits):
@@ -106,8 +129,8 @@ def _match(
     if kind is Kind.DEPTHWISE and source.leaves(-1, extents):
         raise MismatchError("its channels are padded")
 
-    epilogue = epilogues.match(output.dtype)
-    if term is not None and epilogue.first != Acc():
+    epilogue = epilogue or epilogues.match(output.dtype)
+    if block.reduction and epilogue.first != Acc():
         raise MismatchError(UNFIT)
     second = None
     if epilogue.second is not None:

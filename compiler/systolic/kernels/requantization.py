@@ -19,6 +19,8 @@ class Requantization:
     rounding: str
     zero_point: int
     bounds: Bounds
+    wrap: Bounds | None  # the wide type that the sum wraps to, which is left to the accumulators
+    late_offset: int  # the part of `offset` that is added after that
 
 
 def is_constant(expr: Expr, function: Function) -> bool:
@@ -58,23 +60,35 @@ def peel(expr: Expr, function: Function, *, biases: bool) -> Requantization:
     expr, offset = peel_offset(expr)
     if not scaled:
         offset, zero_point = zero_point, 0
-    addends = []
+    addends, wrap, late_offset = [], None, 0
     while biases and isinstance(expr, Apply):
         if expr.op == "add" and is_constant(expr.args[1], function):
             assert isinstance(expr.args[1], Read)
             addends.append(expr.args[1])
-        elif not is_wide_wrap(expr):
+        elif wrap is None and (wrap := _wide_wrap(expr)):
+            late_offset = offset
+        else:
             break
         expr, more = peel_offset(expr.args[0])
         offset += more
     return Requantization(
-        expr, offset, tuple(addends), factor, multiplier, shift, rounding, zero_point, (low, high)
+        expr,
+        offset,
+        tuple(addends),
+        factor,
+        multiplier,
+        shift,
+        rounding,
+        zero_point,
+        (low, high),
+        wrap,
+        late_offset,
     )
 
 
-def is_wide_wrap(expr: Expr) -> bool:
-    """Whether it narrows to 32 bits or more, as the accumulators do by themselves."""
+def _wide_wrap(expr: Expr) -> Bounds | None:
+    """The range that it narrows to, if that has 32 bits or more."""
     match expr:
-        case Apply("wrap", (_, Const(least), _)):
-            return least <= -(1 << 31)
-    return False
+        case Apply("wrap", (_, Const(least), Const(most))) if least <= -(1 << 31):
+            return least, most
+    return None

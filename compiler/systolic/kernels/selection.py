@@ -1,6 +1,7 @@
 """A region's nests, each with the micro-kernel that runs it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from systolab.compiler.kit import Context, Function, InputError, Nest, Refusal
@@ -13,10 +14,16 @@ class Selected(NamedTuple):
     lower: Callable[[Any], None]
 
 
-def refuse_unmatched(function: Function, context: Context) -> Function | list[Refusal]:
-    """Sends each block that no micro-kernel matches to the host."""
-    choices = (context.select_kernel(it.block, function, it.kernel) for it in nests(function))
-    return [choice for choice in choices if isinstance(choice, Refusal)] or function
+def select_kernels(function: Function, context: Context) -> Function | list[Refusal]:
+    """Binds each nest to its micro-kernel, or sends the blocks that have none to the host."""
+    body, refusals = [], []
+    for nest in nests(function):
+        choice = context.select_kernel(nest.block, function, nest.kernel)
+        if isinstance(choice, Refusal):
+            refusals.append(choice)
+        else:
+            body.append(replace(nest, kernel=choice.kernel.name))
+    return refusals or replace(function, body=tuple(body))
 
 
 def nests(function: Function) -> list[Nest]:
@@ -27,6 +34,7 @@ def nests(function: Function) -> list[Nest]:
 
 
 def select_all(function: Function, context: Context) -> list[Selected]:
+    """What each nest's own micro-kernel makes of it, with its buffers where they are by now."""
     selected = []
     for nest in nests(function):
         choice = context.select_kernel(nest.block, function, nest.kernel)

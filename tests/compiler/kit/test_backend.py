@@ -10,9 +10,11 @@ from systolab.compiler.kit import (
     ANY,
     Backend,
     CheckError,
+    Context,
     InputError,
     Loop,
     MicroKernel,
+    Module,
     Phase,
     Refusal,
     Target,
@@ -23,9 +25,10 @@ from systolab.compiler.kit import (
     reorder,
     requires,
     split,
+    tensorize,
 )
 from systolab.compiler.loops.generate import generate_loops
-from systolab.compiler.pipeline import Options, compile_graph, resolve_attributes
+from systolab.compiler.pipeline import Options, compile_graph, place_layers, resolve_attributes
 from systolab.compiler.schedule import format_schedule, parse_schedule
 from systolab.compiler.tosa.environment import Environment
 
@@ -109,6 +112,10 @@ def test_an_attribute_cannot_hide_a_target_field():
         (lambda function, context: [Refusal("q", "")], "or refusals of its blocks"),
         (lambda function, context: 1 // 0, r"pass odd: ZeroDivisionError.*test_backend.py:\d+"),
         (lambda function, context: context.enabled("x"), "add_optimisation: x was not added"),
+        (
+            lambda function, context: split(function.body[0], "k", 2),
+            r"backend mine, pass odd: split: a has no axis k, .*test_backend.py:\d+",
+        ),
         (lambda function, context: replace(function, body=()), "mine.odd: nothing writes"),
     ],
 )
@@ -116,6 +123,27 @@ def test_a_faulty_pass_is_named(backend, run, message):
     backend.add_loop_pass(Phase.TIR_PHASE_1, run, "odd")
     with pytest.raises(InputError, match=message):
         compile_with(backend)
+
+
+def test_a_pass_that_may_not_refuse_is_held_to_that_and_is_not_run_to_place_layers(backend):
+    backend.add_loop_pass(Phase.TIR_PHASE_2, lambda *_: [Refusal("a", "")], "odd", may_refuse=False)
+    assert place_layers(GRAPH, Target(), [backend])[0].place == "mine"
+    with pytest.raises(InputError, match="pass odd: it must return a Function, not"):
+        compile_with(backend)
+
+
+def test_a_late_refusal_places_layers_on_the_result_of_every_pass_before_it(backend):
+    def refuse(function, context):
+        return [Refusal("a", function.attrs["why"])]
+
+    def explain(function, context):
+        return replace(function, attrs={"why": "it is late"})
+
+    backend.add_loop_pass(Phase.TIR_PHASE_3, refuse)
+    backend.add_loop_pass(Phase.TIR_PHASE_1, explain, may_refuse=False)
+    placed = place_layers(GRAPH, Target(), [backend])
+    assert (placed[0].place, placed[0].reason) == ("host", "mine cannot run it: it is late")
+    assert placed == compile_with(backend).placements
 
 
 def test_a_graph_pass_cannot_lose_a_region(backend):
@@ -198,11 +226,28 @@ def test_micro_kernels_are_tried_by_priority_and_can_be_switched_off(backend):
     for disabled in ([], ["fast"], ["fast", "slow"]):
         compile_with(backend, disabled=disabled)
     assert chosen == [
-        "no micro-kernel matches (never: too small)",
+        "too small (micro-kernel never)",
         *("fast", "slow", "the fast micro-kernel is switched off"),
     ]
     with pytest.raises(InputError, match="no 'quick' to disable; there are merge, never, slow"):
         compile_with(backend, disabled=["quick"])
+
+
+@pytest.mark.parametrize(
+    ("other_kinds", "reason"),
+    [
+        ((False, False, True), "not k1 (micro-kernel k1)"),
+        ((False, True, True), "not k0 (micro-kernel k0)"),
+        ((True, True, True), "no micro-kernel is meant for its kind of work"),
+    ],
+)
+def test_a_refusal_is_that_of_the_last_kernel_for_such_blocks(backend, other_kinds, reason):
+    for number, other in enumerate(other_kinds):
+        refusal = Refusal("a", f"not k{number}", other_kind=other)
+        backend.add_micro_kernel(MicroKernel(f"k{number}", lambda *_, it=refusal: it, same))
+    context, function = Context(backend, Module(GRAPH, Target())), generate_loops(GRAPH)
+    assert context.select_kernel(function.body[0].block, function).reason == reason
+    assert tensorize(function.body[0], "k2", function, context).reason == "not k2 (micro-kernel k2)"
 
 
 def test_the_models_own_environment_decides_validity(backend):

@@ -98,11 +98,11 @@ def test_generic_micro_kernels(disabled, draw, assert_golden, run_program):
     function = compiled.steps[0].artefact.function
     assert_golden(graph, draw(graph), run_program(compiled, backends, draw(graph)))
     fallbacks = function.attrs["fallbacks"]
-    assert "matmul: it sums over a window" in fallbacks["windowed"] or disabled
     if disabled:
         assert fallbacks["conv2d"] == "the matmul micro-kernel is switched off"
     else:
-        assert list(fallbacks) == ["windowed"]
+        reason = "it sums over a window, not over one run of its operands (micro-kernel matmul)"
+        assert fallbacks == {"windowed": reason}
 
 
 def test_fill(draw, assert_golden, run_program):

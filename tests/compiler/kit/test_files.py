@@ -16,6 +16,7 @@ from systolab.compiler.kit import (
     Backend,
     InputError,
     Nest,
+    Stored,
     Target,
     generate_c,
     interpret,
@@ -76,6 +77,19 @@ def test_a_slab_names_a_c_backend_and_holds_none_of_its_code(graph):
     assert "sweet" in source
     with pytest.raises(InputError, match="needs the backend plain_c; give it with --backend"):
         unpack_program(data, load_backends())
+
+
+def test_a_crash_in_save_or_load_names_the_hook(graph):
+    def packed(save):
+        backend = Backend("mine")
+        backend.add_pattern("softmax", op("softmax"))
+        backend.set_code_generator(lambda *_: 0, save=save, load=lambda *_: 1 // 0)
+        return pack_program(compile_graph(graph, Target(), [backend]), [backend]), [backend]
+
+    with pytest.raises(InputError, match="backend mine, its save: ZeroDivisionError"):
+        packed(lambda number: 1 // number)
+    with pytest.raises(InputError, match="backend mine, its load: ZeroDivisionError"):
+        unpack_program(*packed(Stored))
 
 
 @pytest.mark.parametrize(
@@ -150,6 +164,14 @@ def test_a_dump_has_its_constants(graph, dumps, draw):
     region = read_dump(next(it for it in dumps if it.stem.endswith(".tile"))).regions[0]
     logits = interpret(region.function, draw(graph))["logits"]
     np.testing.assert_array_equal(logits, evaluate(graph, draw(graph))["logits"])
+
+
+def test_each_file_of_a_dump_carries_its_own_name(dumps):
+    files = list(dumps[0].parent.iterdir())
+    assert {file.suffix for file in files} == {".ir", ".constants"}
+    for file in files:
+        marked = [it for it in files if Dumper(None).mark_of(it.name).encode() in file.read_bytes()]
+        assert marked == [file]
 
 
 def test_opt_says_what_it_needs(dumps):

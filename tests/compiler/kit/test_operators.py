@@ -178,3 +178,9 @@ def test_an_expression_over_given_values():
     function = parse_function("function %f() -> () buffer %t : i8[3] = [7, 8, 9] end")
     expr = apply("mul", Read("t", (apply("add", Acc(), 1),)), 100)
     assert evaluate(expr, function, {Acc(): np.arange(-1, 2)}).tolist() == [700, 800, 900]
+
+
+@pytest.mark.parametrize("constant", ["i8[1] = [1.5]", "i4[1] = [8]", "i1[1] = [2]"])
+def test_a_constant_in_a_functions_text_must_fit_its_type(constant):
+    with pytest.raises(InputError, match="line 1: a value does not fit"):
+        parse_function(f"function %f() -> () buffer %t : {constant} end")

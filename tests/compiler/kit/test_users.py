@@ -103,6 +103,14 @@ def test_a_fallback_to_plain_loops_is_told(project):
     assert any("loops: the convolution micro-kernel is switched off" in it for it in result.notes)
 
 
+def test_a_new_backend_takes_another_pattern_as_it_is(project):
+    (backend, _), net = load_backends([project]), systolab.Network()
+    backend.add_pattern("pool", kit.op("max_pool2d"))
+    graph = net.finish(net.max_pool(net.input((1, 4, 4, 2)), 2))
+    result = systolab.run(graph, on="model", backends=[backend])
+    assert (result.status, result.layers[0].placement) == ("pass", "my_hw")
+
+
 def test_an_installed_backend_is_found_by_its_entry_point(tmp_path, monkeypatch):
     code = "from systolab.compiler.kit import Backend\nmake = lambda: Backend('far')"
     (tmp_path / "far_away.py").write_text(code)
@@ -160,12 +168,15 @@ def test_an_extension_of_the_systolic_backend(tmp_path, icarus):
     assert plain.cycles.rtl != extended.cycles.rtl
     np.testing.assert_array_equal(plain.outputs, extended.outputs)
 
+    def body(dump):
+        return dump.read_text().partition("\n")[2]  # the first line names the file
+
     files = sorted(dumps.glob("*.ir"))
     added = load_backends([extension])[0].passes.keys() - load_backends()[0].passes.keys()
     changed = {
         after.stem.split("-")[1]: after.read_text()
         for before, after in itertools.pairwise(files)
-        if after.stem.rpartition(".")[2] in added and before.read_text() != after.read_text()
+        if after.stem.rpartition(".")[2] in added and body(before) != body(after)
     }
     assert len(changed) == 7
     assert 'kernel "kernel_rows"' in changed["TIR_PHASE_0"]
@@ -189,6 +200,8 @@ def test_the_systolic_backend_imports_only_the_kit():
                 inner = importlib.import_module(source)
                 is_module = hasattr(inner, "__path__")
                 modules += {f"{source}.{name}" if is_module else source} - set(modules)
+            elif source == "systolab.compiler.target":  # the constants of its own hardware
+                assert name.isupper(), f"{module}: {name}"
             elif source.startswith(("systolab", ".")):
                 assert source == kit.__name__ and name in kit.__all__, f"{module}: {source}.{name}"
     assert len(modules) > 20

@@ -83,6 +83,34 @@ def test_a_sum_of_more_channels_than_a_count_field_holds_is_cut_in_few_tiles(net
     assert sum(isinstance(it, isa.Conv) for it in instructions(program)) == 2
 
 
+@pytest.mark.parametrize(
+    ("extensions", "bias", "rescaled", "stays"),
+    [
+        ((), 2**31 - 9, {"ratio": 2**-24}, True),
+        ((), 2**31 - 9, {"ratio": 1, "output_zp": 99}, False),
+        (("int16",), 2**31 - 9, {"ratio": 2**-24}, False),
+        (("int16",), 2**31 - 9, None, False),
+        (("int16",), 2**30, {"ratio": 2**-24}, True),
+        (("int16",), 2**30, None, True),
+    ],
+)
+def test_a_sum_that_overflows_wraps_at_32_bits(net, extensions, bias, rescaled, stays):
+    x = net.copy(net.input("x", (1, 8, 8, 1)))
+    operands = net.constant(np.ones((2, 1, 1, 1), np.int8)), net.constant(np.int32([bias, -bias]))
+    sums = net.add("conv2d", x, *operands)
+    y = net.scaled(sums, **rescaled) if rescaled else sums
+    assert ("conv2d" not in on_host(net.check(y, target=Target(extensions=extensions)))) == stays
+
+
+def test_a_refused_layer_has_the_one_reason_that_concerns_it(net):
+    x = net.copy(net.input("x", (2, 2, 2, 2)))
+    program = net.check(net.add("pad", x, padding=(1,) * 8))
+    assert program.placements[-1].reason == (
+        "the accelerator cannot run it: its window or padding has more than two directions "
+        "(micro-kernel scale)"
+    )
+
+
 def test_a_table_is_read_only_where_the_clamp_before_it_allows(net):
     x = net.filter("conv2d", net.input("x", (1, 4, 4, 4)), (4, 1, 1, 4))
     doubled = net.scaled(net.add("clamp", x, min=-20, max=50), 2.0)
