@@ -175,3 +175,7 @@ def test_bad_configuration(resolve, content, message):
 @pytest.mark.parametrize(("name", "size"), [("eyeriss", 168), ("google", 65536), ("scale", 1024)])
 def test_corpus_configuration(corpus, name, size):
     assert resolve_target(corpus / "scalesim" / f"{name}.cfg").target.multipliers == size
+
+
+def test_one_setting_needs_no_list():
+    assert resolve_target(settings="bus_bytes=8").target == Target(bus_bytes=8)
