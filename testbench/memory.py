@@ -6,19 +6,30 @@ from dataclasses import dataclass
 import numpy as np
 
 from systolab.compiler.systolic.binary import Binary
+from systolab.compiler.systolic.isa import Store
 from systolab.compiler.tensor import Array
+from systolab.sim.functional import Values, footprints
 from systolab.testbench.hexadecimal import Table
 from systolab.testbench.port import Command, Port
 
 GUARD_BYTES = 4096  # junk after the code, which instruction fetch may read ahead into
 
 
-def memory_image(binary: Binary, inputs: Mapping[str, Array], seed: int = 0) -> Array:
+def memory_image(binary: Binary, inputs: Mapping[str, Array]) -> Array:
     """External memory at the start, in whole beats of any bus, with junk in every gap."""
     size = (binary.memory_bytes + GUARD_BYTES) // 128 * 128
-    image = np.frombuffer(np.random.default_rng(seed).bytes(size), np.uint8).copy()
+    image = np.frombuffer(np.random.default_rng(0).bytes(size), np.uint8).copy()
     for address, data in binary.segments(inputs):
         image[address : address + data.size] = data.reshape(-1)
+    return image
+
+
+def after_stores(image: Array, binary: Binary, values: Values) -> Array:
+    """External memory at the end."""
+    image = image.copy()
+    stores = (instruction for instruction in binary.instructions if isinstance(instruction, Store))
+    for store, data in zip(stores, values.stores, strict=True):
+        footprints.external(store).write(image, data)
     return image
 
 

@@ -7,6 +7,7 @@ model describes our own memory's timing.
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import repeat
 from random import Random
 from typing import Any
 
@@ -21,10 +22,9 @@ from systolab.compiler.systolic.encoding import encode
 from systolab.compiler.systolic.isa import Load, Store
 from systolab.compiler.systolic.registers import Fault
 from systolab.sim.cycles import count_cycles
-from systolab.sim.functional import footprints
 from systolab.sim.functional.machine import Machine
 from systolab.testbench.device import Device
-from systolab.testbench.memory import memory_image
+from systolab.testbench.memory import after_stores, memory_image
 from systolab.testbench.monitor import AxiMonitor
 from systolab.testbench.streams import random_stream
 from systolab.testbench.suites.setting import current
@@ -51,9 +51,10 @@ class Block:
             for half, names in ((side.write_if, ("aw", "w", "b")), (side.read_if, ("ar", "r"))):
                 half.log.setLevel(logging.ERROR)
                 for name in names:
-                    getattr(half, f"{name}_channel").set_pause_generator(self._pauses())
+                    getattr(half, f"{name}_channel").set_pause_generator(self.pauses())
 
     async def reset(self) -> None:
+        self.dut.rst_i.value = 1
         await ClockCycles(self.dut.clk_i, 3)
         self.dut.rst_i.value = 0
         await RisingEdge(self.dut.clk_i)
@@ -75,7 +76,7 @@ class Block:
         assert self.dut.m_axi_arid.value == self.dut.m_axi_awid.value == 0
         return await self.device.fault()
 
-    def _pauses(self) -> Iterator[bool]:
+    def pauses(self) -> Iterator[bool]:
         """Spells of no stalls, of scattered ones, and of a dead stop."""
         while True:
             share = self.random.choice([0, 0, 0.3, 0.6, 1])
@@ -83,23 +84,52 @@ class Block:
                 yield self.random.random() < share
 
 
+async def _check_stream(block: Block, length: int, kinds: tuple[str, ...]) -> None:
+    target = block.setting.target
+    binary, inputs = random_stream(target, block.random.getrandbits(32), length, kinds)
+    image = memory_image(binary, inputs)
+    block.memory.write(block.base, image.tobytes())
+    assert await block.run(binary) == (Fault.NONE, None)
+    want = after_stores(image, binary, Machine(binary, target, inputs).run())
+    got = np.frombuffer(block.memory.read(block.base, want.size), np.uint8)
+    np.testing.assert_array_equal(got, want)
+
+
 @cocotb.test()
 async def stalls(dut: Any) -> None:
     block = Block(dut, AxiRam, size=1 << 32)
     await block.reset()
-    target = block.setting.target
     for kinds in (("load", "store"), ("conv", "depthwise", "pool", "store")) * block.setting.effort:
-        binary, inputs = random_stream(target, block.random.getrandbits(32), 25, kinds)
-        want = memory_image(binary, inputs)
-        block.memory.write(block.base, want.tobytes())
-        assert await block.run(binary) == (Fault.NONE, None)
-        stores = (i for i in binary.instructions if isinstance(i, Store))
-        for store, data in zip(stores, Machine(binary, target, inputs).run().stores, strict=True):
-            footprints.external(store).write(want, data)
-        got = np.frombuffer(block.memory.read(block.base, want.size), np.uint8)
-        np.testing.assert_array_equal(got, want)
+        await _check_stream(block, 25, kinds)
     assert all(all(monitor.transfers.values()) for monitor in block.monitors)
     assert any(block.monitors[0].stalls.values())
+
+
+@cocotb.test()
+async def reset_under_stalls(dut: Any) -> None:
+    """A reset lowers a VALID that waits for its READY, and the next program is exact."""
+    block = Block(dut, AxiRam, size=1 << 32)
+    await block.reset()
+    binary, _ = random_stream(block.setting.target, 0, 1)
+    binary = replace(binary, code=encode([Load(write_banks=1), Store(wait_load=1, read_banks=1)]))
+    write, read = block.memory.write_if, block.memory.read_if
+    for name, channel in (
+        ("ar", read.ar_channel),
+        ("aw", write.aw_channel),
+        ("w", write.w_channel),
+    ):
+        block.memory.write(block.base + binary.code_address, binary.code)
+        channel.set_pause_generator(repeat(True))
+        await block.device.start(binary, block.base)
+        for _ in range(REGISTER_CYCLES):
+            if dut[f"m_axi_{name}valid"].value:
+                break
+            await RisingEdge(dut.clk_i)
+        await ClockCycles(dut.clk_i, 2)
+        assert dut[f"m_axi_{name}valid"].value, f"{name}valid waits for {name}ready"
+        await block.reset()
+        channel.set_pause_generator(block.pauses())
+    await _check_stream(block, 4, ("load", "store"))
 
 
 class _Image:

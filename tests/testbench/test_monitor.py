@@ -1,62 +1,81 @@
-"""Each rule of the AXI monitor, kept and broken."""
+"""The monitor on an interface unlike ours: it only reads, has `arprot`, and resets when low."""
 
-import pytest
+import subprocess
+from xml.etree import ElementTree
 
-from systolab.compiler.errors import CheckError
-from systolab.testbench.monitor import CHANNELS, FIXED, WRAP, AxiRules
+from systolab.testbench.builds import icarus_build
+from systolab.testbench.simulators import cocotb_command
+from systolab.testbench.tools import started
 
-STALL = "stall"
+WIRES = b"""
+module wires(input clk, resetn, s_arvalid, s_arready, s_rvalid, s_rready,
+             input [2:0] s_arprot, input [31:0] s_araddr, s_rdata);
+  wire unused = ^{clk, resetn, s_arvalid, s_arready, s_rvalid, s_rready, s_arprot, s_araddr,
+                  s_rdata};
+endmodule
+"""
+TESTS = """
+import cocotb
+from cocotb.triggers import Timer
 
+from systolab.testbench.kit import AxiMonitor
 
-def request(**changes):
-    return {"id": 0, "addr": 0x1000, "len": 1, "size": 2, "burst": 1, **changes}
-
-
-def follow(*cycles):
-    rules = AxiRules(bus_bytes=4)
-    for offers in cycles:
-        ready = dict.fromkeys(CHANNELS, STALL not in offers)
-        rules.cycle({name: offers[name] for name in CHANNELS if name in offers}, ready)
-    return rules
-
-
-MORE, LAST = {"strb": 15, "last": 0}, {"strb": 15, "last": 1}
-
-
-@pytest.mark.parametrize(
-    "cycles",
-    [
-        [{"ar": request(), STALL: 1}, {"ar": request()}, {"r": MORE}, {}, {"r": LAST}],
-        [{"w": MORE}, {"w": LAST}, {"aw": request(addr=0xFF8)}, {"b": {}}],
-        [{"aw": request(addr=2, len=0), "w": {"strb": 12, "last": 1}}, {"b": {}}],
-        [{"aw": request(addr=0xFFC, burst=WRAP)}, {"w": MORE}, {"w": LAST}, {"b": {}}],
-        [{"ar": request(len=0)}, {"ar": request(len=0, id=1)}, {"r": {"id": 1}}, {"r": {}}],
-        [{"aw": {"addr": 4}, "w": {"strb": 1}}, {"b": {}}],
-    ],
-)
-def test_legal_traffic_passes_and_ends_idle(cycles):
-    assert not follow(*cycles[:-1]).idle
-    assert follow(*cycles).idle
+QUIET = dict(resetn=1, s_arvalid=0, s_arready=0, s_rvalid=0, s_rready=1, s_arprot=0, s_araddr=2)
+TAKEN = dict(s_arvalid=1, s_arready=1)
 
 
-@pytest.mark.parametrize(
-    ("cycles", "words"),
-    [
-        ([{"ar": request(), STALL: 1}, {}], "arvalid fell"),
-        ([{"w": MORE, STALL: 1}, {"w": LAST}], "w's signals changed"),
-        ([{"ar": request(addr=0xFFC)}], "crosses 4 KiB"),
-        ([{"aw": request(size=3)}], "wider than the bus"),
-        ([{"aw": request(burst=3)}], "reserved"),
-        ([{"ar": request(burst=FIXED, len=16)}], "over 16 beats"),
-        ([{"ar": request(burst=WRAP, len=2)}], "WRAP"),
-        ([{"ar": request(), "r": MORE}], "rvalid rose before"),
-        ([{"ar": request()}, {"r": LAST}], "rlast"),
-        ([{"ar": request()}, {"r": MORE}, {"r": MORE}], "rlast"),
-        ([{"aw": request(), "w": LAST}], "wlast"),
-        ([{"aw": request(), "w": MORE}, {"w": LAST, "b": {}}], "bvalid rose before"),
-        ([{"aw": request(addr=2), "w": MORE}], "wstrb"),
-    ],
-)
-def test_a_broken_rule_is_named(cycles, words):
-    with pytest.raises(CheckError, match=words):
-        follow(*cycles)
+async def play(dut, *cycles, prefix="s"):
+    monitor = AxiMonitor(dut, prefix, dut.clk, dut.resetn, reset_active_level=False)
+    for changes in (dict(resetn=0), {}, *cycles):
+        for clock in (0, 1):
+            for name, value in (QUIET | changes | dict(clk=clock)).items():
+                dut[name].value = value
+            await Timer(1, "step")
+    return monitor
+
+
+@cocotb.test()
+async def legal(dut):
+    data = "1" * 16 + "X" * 16
+    monitor = await play(dut, dict(s_arvalid=1), TAKEN, dict(s_rvalid=1, s_rdata=data))
+    assert (monitor.stalls["ar"], monitor.transfers["r"], monitor.idle) == (1, 1, True)
+
+
+@cocotb.test()
+async def data(dut):
+    await play(dut, TAKEN, dict(s_rvalid=1, s_rdata="X" * 8 + "1" * 24))
+
+
+@cocotb.test()
+async def protection(dut):
+    await play(dut, dict(s_arvalid=1), dict(s_arvalid=1, s_arprot=2))
+
+
+@cocotb.test()
+async def ready(dut):
+    await play(dut, dict(s_rready="X"))
+
+
+@cocotb.test()
+async def prefix(dut):
+    await play(dut, prefix="m")
+"""
+
+
+def test_the_monitor_sees_every_signal_that_an_interface_has(tmp_path):
+    (tmp_path / "mine.py").write_text(TESTS)
+    product = icarus_build({"rtl/wires.v": WIRES}, "wires", {})
+    command, environment = cocotb_command(product, "wires", ["mine"])
+    environment["PYTHONPATH"] = f"{tmp_path}:{environment['PYTHONPATH']}"
+    environment["COCOTB_TEST_FILTER"] = ""
+    with started(command, environment, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        log, _ = process.communicate()
+    cases = ElementTree.parse(tmp_path / "results.xml").iter("testcase")
+    found = {it.get("name"): [f.get("message") for f in it.iter("failure")] for it in cases}
+    assert found == {
+        "legal": [],
+        "data": ["s, cycle 4: byte 3 of rdata is XXXXXXXX"],
+        "protection": ["s, cycle 4: ar's signals changed before arready"],
+        "ready": ["s, cycle 3: rready is X"],
+        "prefix": ["there is no signal m_wdata or m_rdata to watch"],
+    }, log
