@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from systolab.compiler.errors import InputError
 from systolab.sim.functional.checks import layer_name
-from systolab.sim.result_folder import remove_file
+from systolab.sim.result_folder import MARK, remove_file
 from systolab.testbench.divergence import Divergence, Kind
 from systolab.testbench.export import Start, export_starts
 from systolab.testbench.isolation import isolate
+from systolab.testbench.seals import seal_of
 from systolab.testbench.shrinking import Case, smaller_cases
 from systolab.testbench.trials import Trials
 
@@ -33,7 +35,11 @@ def diagnose(trials: Trials, case: Case, first: Divergence, out: Path | None) ->
             yield "it does not show in that layer alone, so it depends on what ran before"
     if out is not None:
         start = Start(case.binary, case.inputs, check_cycles=trials.check_cycles)
-        export_starts([start], trials.target, out / FOLDER, trials.rtl)
+        try:
+            export_starts([start], trials.target, out / FOLDER, trials.rtl)
+        except InputError as error:  # the verdict matters more than its replay
+            yield f"the case is not saved: {error}"
+            return
         window = range(max(0, first.cycle - CYCLES_BEFORE), first.cycle + CYCLES_AFTER)
         waves = trials.record(case, window, out / FOLDER / "waves.vcd")
         yield f"{waves} has it in cycle {first.cycle:,}, and `make` in that folder replays it"
@@ -41,9 +47,10 @@ def diagnose(trials: Trials, case: Case, first: Divergence, out: Path | None) ->
 
 def clear_diagnosis(out: Path, rtl: Path | None) -> None:
     """Removes an earlier run's files, so that they are not taken for this one's."""
+    remove_file(out / "waves.vcd")
     if rtl and rtl.resolve().is_relative_to((out / FOLDER).resolve()):
         return  # the user is mending that copy
     for path in sorted([out / FOLDER, *(out / FOLDER).rglob("*")], reverse=True):
-        remove_file(path)
+        remove_file(path, MARK if path.suffix in (".vcd", ".vvp") else seal_of(path))
         if path.is_dir() and not path.is_symlink() and not any(path.iterdir()):
             path.rmdir()

@@ -10,17 +10,17 @@ from systolab.compiler.errors import CheckError, InputError
 from systolab.compiler.program import Program
 from systolab.compiler.systolic.assembly import disassemble
 from systolab.compiler.systolic.binary import Binary
-from systolab.compiler.systolic.isa import Post, Store
+from systolab.compiler.systolic.isa import Post
 from systolab.compiler.target import Target
 from systolab.compiler.tensor import Array
 from systolab.rtl.sources import verilog_parameters
-from systolab.sim.functional import footprints
 from systolab.sim.functional.machine import Machine
 from systolab.sim.golden import evaluate
 from systolab.sim.result_folder import MARK, check_writable, write_file
 from systolab.testbench.builds import bench_sources, rtl_sources
-from systolab.testbench.memory import GUARD_BYTES, memory_image
+from systolab.testbench.memory import GUARD_BYTES, after_stores, memory_image
 from systolab.testbench.scoreboard import Scoreboard
+from systolab.testbench.seals import seal, seal_of
 from systolab.testbench.writes import write_order
 
 MAKEFILE = """\
@@ -81,11 +81,15 @@ def export_starts(
     )
     for folder, start in zip(folders, starts, strict=True):
         files |= {f"{folder}/{name}": text for name, text in _start_files(start, target)}
-    for name in files:
-        check_writable(out / name)
+    if rtl and rtl.resolve() == (out / "rtl").resolve():  # the user is editing that copy
+        files = {name: text for name, text in files.items() if not name.startswith("rtl/")}
+    seals = {name: seal_of(out / name) for name in files}
+    for name, mark in seals.items():
+        check_writable(out / name, mark)
     for name, text in files.items():
         comment = "#" if name.endswith(("Makefile", ".asm")) else "//"
-        write_file(out / name, f"{text}{comment} {MARK}\n")
+        body = text.removesuffix("\n").encode(errors="backslashreplace") + b"\n"
+        write_file(out / name, body + f"{comment} {seal(body)}\n".encode(), seals[name])
     return [out / folder for folder in folders]
 
 
@@ -109,10 +113,7 @@ def _start_files(start: Start, target: Target) -> Iterator[tuple[str, str]]:
             raise CheckError(f"{name} differs from the golden model; `systolab run` says where")
 
     image = memory_image(binary, start.inputs)
-    final = image[: -(-binary.constants_address // bus) * bus].copy()
-    stores = (i for i in binary.instructions if isinstance(i, Store))
-    for store, data in zip(stores, values.stores, strict=True):
-        footprints.external(store).write(final, data)
+    final = after_stores(image[: -(-binary.constants_address // bus) * bus], binary, values)
     posts = (i for i in binary.instructions if isinstance(i, Post))
     written = (
         made.reshape(-1).view(np.uint8)[write_order(post, target)]

@@ -72,6 +72,15 @@ def test_a_dead_cell_is_found_shrunk_and_recorded(planted, tmp_path):
     assert not (out / "failure").exists()
 
 
+def test_a_fix_tried_in_the_failures_copy_outlives_the_next_run(planted, tmp_path):
+    planted(DEAD_CELL, out=tmp_path)
+    cell = tmp_path / "failure" / "rtl" / "systolab_cell.v"
+    cell.write_text(edited := "// my fix\n" + cell.read_text())
+    (failure,) = planted(out=tmp_path).failures
+    assert failure.startswith("wrong value") and f"not saved: {cell} exists" in failure
+    assert cell.read_text() == edited
+
+
 def test_an_address_fault_in_the_second_tile_of_the_second_layer(planted, four_layers):
     binary = four_layers[0].steps[0].artefact
     layer = binary.layers.index("conv2")

@@ -62,6 +62,16 @@ def test_an_export_keeps_the_users_files(four_layers, tmp_path):
     assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["mine"]
 
 
+def test_an_edit_to_an_export_is_kept(four_layers, tmp_path):
+    export(*four_layers, tmp_path)
+    cell = tmp_path / "rtl" / "systolab_cell.v"
+    cell.write_text(edited := "// my fix\n" + cell.read_text())
+    export(*four_layers, tmp_path, tmp_path / "rtl")
+    with pytest.raises(InputError, match=r"systolab_cell\.v exists"):
+        export(*four_layers, tmp_path)
+    assert cell.read_text() == edited
+
+
 @pytest.mark.slow
 def test_an_exported_resnet8_passes_and_fails_with_one_weight_changed(corpus, tmp_path):
     model = systolab.load(corpus / "tflite" / "mlperf_resnet8_int8.tflite")

@@ -114,6 +114,8 @@ def test_waves_cover_a_layer_or_a_range(four_layers, tmp_path):
     assert vcd_cycles(found.waves) in range(50, 53)
     found = run(four_layers, Simulation(waves="conv4", out=tmp_path))
     assert found.timing.layers[-1].cycles - 5 <= vcd_cycles(found.waves) < found.timing.cycles
+    run(four_layers, Simulation(out=tmp_path))
+    assert not found.waves.exists()
     check_waves("conv4", ["conv4"])
     for wrong in ("conv5", "9:3", ""):
         with pytest.raises(InputError, match="such as conv4"):
