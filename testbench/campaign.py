@@ -1,21 +1,18 @@
 """Many random programs on one simulator, with no reset between them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from systolab.compiler.discovery import load_backends
 from systolab.compiler.errors import CheckError
 from systolab.compiler.pipeline import compile_graph
 from systolab.compiler.systolic.binary import Binary
 from systolab.compiler.target import Target
-from systolab.sim.comparison import Comparison
 from systolab.sim.functional import Values
-from systolab.sim.golden import evaluate
 from systolab.testbench.driver import Driver
 from systolab.testbench.networks import random_network
+from systolab.testbench.programs import Inputs, check_program
 from systolab.testbench.scoreboard import Scoreboard
-from systolab.testbench.shrinking import Case
 from systolab.testbench.simulators import Build, finish, simulate
 from systolab.testbench.streams import random_stream
 
@@ -31,18 +28,16 @@ class Campaign:
     failures: list[str] = field(default_factory=list)
 
 
-def run_campaign(
-    target: Target, seeds: Iterable[int], simulator: str = "verilator", rtl: Path | None = None
-) -> Campaign:
+def run_campaign(target: Target, seeds: Iterable[int], simulator: str) -> Campaign:
     """Even seeds are raw instruction streams; odd ones are compiled networks of 1 to 4 layers."""
     campaign = Campaign()
-    with simulate(Build.of(simulator, target, rtl)) as running:
+    with simulate(Build.of(simulator, target)) as running:
         driver = finish(Driver.attach(running, target))
 
-        def run(case: Case) -> Values:
-            scoreboard = Scoreboard(case.binary, target)
-            values = finish(scoreboard.check(driver, case.inputs))
-            campaign.instructions += len(case.binary.instructions)
+        async def run(binary: Binary, inputs: Inputs) -> Values:
+            scoreboard = Scoreboard(binary, target)
+            values = await scoreboard.check(driver, inputs)
+            campaign.instructions += len(binary.instructions)
             campaign.values += sum(data.size for data in (*values.posts, *values.stores))
             campaign.cycles += scoreboard.timing.cycles
             return values
@@ -51,24 +46,13 @@ def run_campaign(
             before = campaign.instructions
             try:
                 if seed % 2:
-                    _run_network(target, seed, run)
+                    graph, inputs = random_network(target, seed, layers=1 + seed // 2 % 4)
+                    program = compile_graph(graph, target, load_backends())
+                    finish(check_program(program, inputs, run))
                 else:
-                    run(Case(*random_stream(target, seed)))
+                    finish(run(*random_stream(target, seed)))
             except CheckError as error:
                 campaign.failures.append(f"seed {seed}: {error}")
                 finish(driver.reset())
             campaign.programs += campaign.instructions > before
     return campaign
-
-
-def _run_network(target: Target, seed: int, run: Callable[[Case], Values]) -> None:
-    """Runs each start of the device on golden inputs, and holds it to the golden model too."""
-    graph, inputs = random_network(target, seed, layers=1 + seed // 2 % 4)
-    program = compile_graph(graph, target, load_backends())
-    golden, comparison = evaluate(graph, inputs), Comparison(program, [inputs])
-    for step in program.steps:
-        if isinstance(step.artefact, Binary):
-            values = run(Case(step.artefact, golden))
-            comparison.check(step, 0, values.outputs, values)
-    if comparison.failures:
-        raise CheckError("\n".join(comparison.failures))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from systolab.compiler.errors import ToolError
 from systolab.compiler.tensor import Array
 
 UNKNOWN = 16  # the value of a digit that is X or Z
@@ -15,6 +16,8 @@ class Table:
         text = path.read_bytes()
         first = text[: text.find(b"\n") + 1]
         widths = [len(field) for field in first.split()] or [2] * fields
+        if len(text) % (sum(widths) + fields) or (text and not first):
+            raise ToolError(f"the simulator left {path} cut short; is that disk full?")
         digits = np.frombuffer(text.translate(_DIGITS), np.uint8)
         lines = digits.reshape(-1, sum(widths) + fields)
         ends = np.cumsum(np.add(widths, 1)) - 1

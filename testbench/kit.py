@@ -1,5 +1,6 @@
 """The public names for a cocotb test whose `dut` is `systolab_bench`."""
 
+import os
 from typing import Any
 
 from systolab.compiler.systolic.isa import (
@@ -24,6 +25,7 @@ from systolab.testbench.monitor import AxiMonitor
 from systolab.testbench.scheduling import directed
 from systolab.testbench.scoreboard import Scoreboard
 from systolab.testbench.streams import random_stream
+from systolab.testbench.suites import setting
 
 __all__ = [
     "AxiMonitor",
@@ -56,5 +58,10 @@ __all__ = [
 
 
 async def attach(dut: Any, target: Target | None = None) -> Driver:
-    """Resets the bench, and gives its driver. Without a target, the RTL's registers tell it."""
+    """Resets the bench, and gives its driver.
+
+    Without a target, it is the regression's; outside one, the RTL's registers tell it.
+    """
+    if target is None and setting.VARIABLE in os.environ:
+        target = setting.current().target
     return await Driver.attach(CocotbPort(dut), target)

@@ -15,17 +15,17 @@ from typing import Literal
 from xml.etree import ElementTree
 
 from systolab.compiler.errors import CheckError, ToolError
-from systolab.rtl.sources import verilog_parameters
 from systolab.testbench.builds import BENCH, Sources, bench_sources, icarus_build
 from systolab.testbench.regression.lines import Points, read_points
 from systolab.testbench.simulators import Build, cocotb_command, finish, simulate
 from systolab.testbench.suites import setting
-from systolab.testbench.suites.catalogue import Job
+from systolab.testbench.suites.catalogue import Job, declared_parameters
 from systolab.testbench.suites.scene import COVERED, SCENARIOS, play
 from systolab.testbench.suites.setting import Setting
 from systolab.testbench.tools import started, stop, tool_failure
 
 WAVES = "waves.vcd"
+JOB_SECONDS = 900  # after which it hangs; for each unit of effort, on arrays of up to 256 cells
 
 Status = Literal["pass", "fail", "skip", "crash"]
 
@@ -50,15 +50,6 @@ class JobResult:
     @property
     def failures(self) -> list[TestResult]:
         return [test for test in self.tests if test.status in ("fail", "crash")]
-
-
-def declared_parameters(job: Job, sources: Sources) -> dict[str, int]:
-    """Those of the job's parameters that its top module has."""
-    everything = {**sources, **bench_sources()}
-    text = next((text for name, text in everything.items() if Path(name).stem == job.top), b"")
-    declared = re.findall(r"\bparameter\s+(\w+)", text.decode(errors="replace"))
-    values = {**verilog_parameters(job.target), **job.parameters}
-    return {name: values[name] for name in declared if name in values}
 
 
 def build_job(job: Job, rtl: Sources, waves: bool = False) -> Path:

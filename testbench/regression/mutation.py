@@ -13,7 +13,7 @@ from threading import Lock
 from systolab.compiler.errors import CheckError, InputError
 from systolab.sim.result_folder import remove_file, table_mark, write_table
 from systolab.testbench.builds import Sources, rtl_sources
-from systolab.testbench.regression.execution import Executor, TestResult, build_job
+from systolab.testbench.regression.execution import JOB_SECONDS, Executor, TestResult, build_job
 from systolab.testbench.regression.mutants import Mutant, draw
 from systolab.testbench.suites.catalogue import PREFIX, TARGETS, Job, built_in_jobs
 from systolab.testbench.suites.setting import Setting
@@ -21,7 +21,6 @@ from systolab.testbench.suites.setting import Setting
 TABLE = "mutants.csv"
 COLUMNS = ("place", "status", "by", "before", "after")
 EQUIVALENTS = Path(__file__).with_name("equivalent.toml")
-JOB_SECONDS = 900  # a mutant that stops simulated time is caught by this
 SUITE_SEED = 0
 
 _ORDER = ("streams", "faults", "axi", "networks")

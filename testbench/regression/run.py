@@ -8,20 +8,21 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from systolab.compiler.discovery import load_backends
 from systolab.compiler.errors import InputError
 from systolab.compiler.importers.load import load_model
+from systolab.compiler.pipeline import compile_graph
+from systolab.compiler.systolic.binary import Binary
 from systolab.compiler.target import Target
 from systolab.rtl.interface import check_interface
 from systolab.rtl.sources import RTL_FOLDER
-from systolab.testbench.builds import BENCH, icarus_bench, rtl_sources, verilator_bench
-from systolab.testbench.regression.execution import Executor, JobResult, build_job
+from systolab.testbench.builds import BENCH, rtl_sources, verilator_bench
+from systolab.testbench.memory import GUARD_BYTES
+from systolab.testbench.regression.execution import JOB_SECONDS, Executor, JobResult, build_job
 from systolab.testbench.regression.outcome import Outcome, clear_outcome, save_job, save_outcome
 from systolab.testbench.suites import catalogue
 from systolab.testbench.suites.catalogue import Job
-from systolab.testbench.suites.networks import binaries_of
 from systolab.testbench.suites.setting import Setting
-
-JOB_SECONDS = 900  # for each unit of effort, on arrays of up to 256 cells
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,11 @@ def regress(
     if regression.effort < 1 or regression.processes == 0:
         raise InputError("--effort and --jobs must be at least 1")
     clear_outcome(regression.out)
-    if regression.seed is None:
-        regression = replace(regression, seed=secrets.randbelow(10**9))
+    seed = secrets.randbelow(10**9) if regression.seed is None else regression.seed
     jobs = list(_chosen(regression))
-    for target in {job.target for job in jobs[:1]}:
-        check_interface(target, regression.rtl or RTL_FOLDER)
-    runner, results = _Runner(regression, jobs), {}
+    if jobs:
+        check_interface(jobs[0].target, regression.rtl or RTL_FOLDER)
+    runner, results = _Runner(replace(regression, seed=seed), jobs), {}
     with ThreadPoolExecutor(regression.processes or os.cpu_count()) as pool:
         try:
             places = {pool.submit(runner.run, job): place for place, job in enumerate(jobs)}
@@ -64,8 +64,7 @@ def regress(
             pool.shutdown(cancel_futures=True)
     if not any(test.status != "skip" for result in results.values() for test in result.tests):
         raise InputError(f"no test ran: the filter {regression.filter!r} matches none")
-    assert regression.seed is not None
-    outcome = Outcome(tuple(results[place] for place in sorted(results)), regression.seed)
+    outcome = Outcome(tuple(results[place] for place in sorted(results)), seed)
     save_outcome(outcome, regression.out)
     return outcome
 
@@ -79,7 +78,7 @@ def _chosen(regression: Regression) -> Iterator[Job]:
         ) from None
     one = regression.target or Target()
     for path in regression.tests:
-        yield from catalogue.user_jobs(path, [one])
+        yield from catalogue.user_jobs(path, one)
     model = [catalogue.model_job(one)] if regression.model else []
     for job in (*model, *catalogue.built_in_jobs(regression.target)):
         if tests := tuple(name for name in job.tests or () if wanted.search(f"{job.suite}.{name}")):
@@ -104,23 +103,24 @@ class _Runner:
         own = self.regression
         setting = Setting(job.target, own.seed, own.effort, own.check_cycles)
         timeout: float | None = JOB_SECONDS * own.effort * max(job.target.multipliers // 256, 1)
-        memory_bytes = 0
         if job.suite == "model" and own.model and job.tests:
-            memory_bytes, timeout = _memory_bytes(own.model, job.target), None
+            words, timeout = _memory_words(own.model, job.target), None
+            job = replace(job, parameters={"MEMORY_WORDS": words})
             found = Path(own.model).exists()
             setting = replace(setting, model=str(Path(own.model).resolve()) if found else own.model)
         if self._is_fast(job):
             return self.executor.on_verilator(job, self._verilated[job.target], setting)
-        if memory_bytes and not own.waves:
-            product = icarus_bench(job.target, own.rtl, memory_bytes)
-        else:
-            product = build_job(job, self._sources, own.waves)
+        product = build_job(job, self._sources, own.waves)
         variables = {} if job.tests else {"COCOTB_TEST_FILTER": own.filter or ""}
         return self.executor.on_icarus(job, product, setting, timeout, variables)
 
 
-def _memory_bytes(source: str, target: Target) -> int:
+def _memory_words(source: str, target: Target) -> int:
     model = load_model(source)
     if model.estimate_only:
         raise InputError(f"{source}: {model.estimate_only}")
-    return max((binary.memory_bytes for binary in binaries_of(model.graph, target)), default=0)
+    artefacts = (
+        step.artefact for step in compile_graph(model.graph, target, load_backends()).steps
+    )
+    size = max((it.memory_bytes for it in artefacts if isinstance(it, Binary)), default=0)
+    return (size + GUARD_BYTES) // target.bus_bytes

@@ -1,15 +1,15 @@
 """Which tests there are, on which top level each runs, and on which targets."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 
 from systolab.compiler.errors import InputError, ToolError
 from systolab.compiler.target import Target
-from systolab.rtl.sources import TOP
-from systolab.testbench.builds import BENCH
+from systolab.rtl.sources import TOP, verilog_parameters
+from systolab.testbench.builds import BENCH, Sources, bench_sources
 from systolab.testbench.suites.units import UNITS
 
 PREFIX = "systolab_"
@@ -40,20 +40,31 @@ class Job:
     folder: Path | None = None  # where a user's module lies
 
 
+def declared_parameters(job: Job, sources: Sources) -> dict[str, int]:
+    """Those of the job's parameters that its top module has."""
+    everything = {**sources, **bench_sources()}
+    text = next((text for name, text in everything.items() if Path(name).stem == job.top), b"")
+    declared = re.findall(r"\bparameter\s+(\w+)", text.decode(errors="replace"))
+    values = {**verilog_parameters(job.target), **job.parameters}
+    return {name: values[name] for name in declared if name in values}
+
+
 def built_in_jobs(target: Target | None = None) -> Iterator[Job]:
     """On one target, or else on the suites' own. The model's test is not among them."""
+    if not __debug__:
+        raise InputError("the suites check with `assert`; run Python without -O or PYTHONOPTIMIZE")
     for place, each in enumerate([target] if target else TARGETS):
-        for job in (*(unit_job(name, each) for name in UNITS), *block_jobs(each)):
+        for job in (*(_unit_job(name, each) for name in UNITS), *_block_jobs(each)):
             if place < _TARGETS_OF.get(job.suite, len(TARGETS)):
                 yield job
 
 
-def unit_job(name: str, target: Target) -> Job:
+def _unit_job(name: str, target: Target) -> Job:
     bench = UNITS[name]
     return Job("units", bench.module, PREFIX + name, target, (name,), bench.parameters(target))
 
 
-def block_jobs(target: Target) -> Iterator[Job]:
+def _block_jobs(target: Target) -> Iterator[Job]:
     for suite, top in (("streams", BENCH), ("faults", BENCH), ("axi", TOP), ("networks", BENCH)):
         module = f"{__package__}.{suite}"
         yield Job(suite, module, top, target, _tests_in(module))
@@ -63,7 +74,7 @@ def model_job(target: Target) -> Job:
     return Job("model", f"{__package__}.model", BENCH, target, ("run",))
 
 
-def user_jobs(path: Path, targets: Sequence[Target]) -> Iterator[Job]:
+def user_jobs(path: Path, target: Target) -> Iterator[Job]:
     """A folder's modules that have cocotb tests, or one such file.
 
     A module runs on the bench, unless it has a line like TOPLEVEL = "systolab_cell".
@@ -82,9 +93,8 @@ def user_jobs(path: Path, targets: Sequence[Target]) -> Iterator[Job]:
         named = re.search(r"""^TOPLEVEL *= *["'](\w+)["']""", texts[file], re.MULTILINE)
         top = named[1] if named else BENCH
         bench = UNITS.get(top.removeprefix(PREFIX))
-        for target in targets:
-            parameters = bench.parameters(target) if bench else {}
-            yield Job(file.stem, file.stem, top, target, None, parameters, file.parent.resolve())
+        parameters = bench.parameters(target) if bench else {}
+        yield Job(file.stem, file.stem, top, target, None, parameters, file.parent.resolve())
 
 
 def _tests_in(module: str) -> tuple[str, ...]:

@@ -1,35 +1,18 @@
 """Compiled layers and networks, held to the golden model as well as to the other two."""
 
-from collections.abc import Mapping
-
-import numpy as np
-
+from systolab.compiler.discovery import load_backends
 from systolab.compiler.graph.ir import Graph
-from systolab.compiler.module import SYSTOLIC
 from systolab.compiler.pipeline import compile_graph
-from systolab.compiler.systolic.backend import systolic_backend
-from systolab.compiler.systolic.binary import Binary
-from systolab.compiler.target import Target
-from systolab.compiler.tensor import Array
-from systolab.sim.golden import evaluate
 from systolab.testbench.networks import FILTERS, random_network
-from systolab.testbench.suites.scene import Scene, scenario
+from systolab.testbench.programs import Inputs, check_program
+from systolab.testbench.suites.scene import Scene, named, scenario
 
 
-def binaries_of(graph: Graph, target: Target) -> list[Binary]:
-    steps = compile_graph(graph, target, [systolic_backend()]).steps
-    return [step.artefact for step in steps if step.backend == SYSTOLIC]
-
-
-async def check_graph(scene: Scene, graph: Graph, inputs: Mapping[str, Array], name: str) -> int:
-    """Runs each of the device's steps on golden inputs; gives the number of values compared."""
-    golden, compared = evaluate(graph, inputs), 0
-    for binary in binaries_of(graph, scene.target):
-        outputs = (await scene.check(binary, golden, name)).outputs
-        for tensor, got in outputs.items():
-            np.testing.assert_array_equal(got, golden[tensor], f"{name}: {tensor}")
-            compared += got.size
-    return compared
+async def check_graph(scene: Scene, graph: Graph, inputs: Inputs, name: str) -> int:
+    """Gives the number of values that were held to the golden model."""
+    with named(name):
+        program = compile_graph(graph, scene.target, load_backends())
+        return await check_program(program, inputs, scene.check)
 
 
 async def _check_random(scene: Scene, layers: int, *kinds: list[str]) -> int:

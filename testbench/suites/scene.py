@@ -1,7 +1,8 @@
 """Scenarios: tests of the whole block that need only the bench's port, so run on any simulator."""
 
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import wraps
 from random import Random
 from typing import Any
@@ -30,22 +31,28 @@ class Scene:
         self.driver, self.setting, self.random = driver, setting, random
         self.target = setting.target
 
-    async def check(self, binary: Binary, inputs: Mapping[str, Array], name: str) -> Values:
+    async def check(self, binary: Binary, inputs: Mapping[str, Array]) -> Values:
         """Runs a program, and holds it to the instruction-level and cycle models."""
         scoreboard = Scoreboard(binary, self.target, check_cycles=self.setting.check_cycles)
-        try:
-            values = await scoreboard.check(self.driver, inputs)
-        except CheckError as error:
-            raise CheckError(f"{name}: {error}") from None
+        values = await scoreboard.check(self.driver, inputs)
         bins = {name for i in binary.instructions for name in coverage.bins_of(i, self.target)}
         with (self.driver.port.folder / COVERED).open("a") as file:
             print(json.dumps(sorted(bins)), file=file)
         return values
 
-    async def check_stream(self, length: int) -> None:
+    async def check_stream(self, length: int, *kinds: list[str]) -> None:
         seed = self.random.getrandbits(32)
-        binary, inputs = random_stream(self.target, seed, length)
-        await self.check(binary, inputs, f"random_stream(target, {seed}, {length})")
+        with named(f"random_stream(target, {', '.join(map(repr, (seed, length, *kinds)))})"):
+            await self.check(*random_stream(self.target, seed, length, *kinds))
+
+
+@contextmanager
+def named(case: str) -> Iterator[None]:
+    """Begins a failure's message with the case that it came from."""
+    try:
+        yield
+    except CheckError as error:
+        raise CheckError(f"{case}: {error}") from None
 
 
 Body = Callable[[Scene], Awaitable[None]]

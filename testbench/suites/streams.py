@@ -1,6 +1,5 @@
 """Raw instruction streams, which reach what no compiler would write."""
 
-from systolab.testbench.streams import random_stream
 from systolab.testbench.suites.scene import Scene, scenario
 
 
@@ -15,6 +14,4 @@ async def mixed(scene: Scene) -> None:
 async def each_kind(scene: Scene) -> None:
     """Instructions of one kind back to back, which fills that unit's queue and pipeline."""
     for kind in ("load", "store", "conv", "depthwise", "pool") * scene.setting.effort:
-        seed = scene.random.getrandbits(32)
-        binary, inputs = random_stream(scene.target, seed, 20, [kind])
-        await scene.check(binary, inputs, f"random_stream(target, {seed}, 20, [{kind!r}])")
+        await scene.check_stream(20, [kind])

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -27,7 +28,7 @@ QUICK = [
     "streams",
     "networks",
     "faults.(bus_error|start_while_busy|reset_in_mid_run|empty_program)",
-    "axi.stalls",
+    "axi.(stalls|reset_under_stalls)",
 ]
 
 
@@ -125,11 +126,32 @@ def test_a_simulator_that_dies_is_not_covered_by_old_results(command, own_tests,
     assert cases_in(tmp_path) == {"test_mine": ["error"]}
 
 
-def test_a_master_that_drops_valid_breaks_a_rule(command, edited_rtl):
-    rtl = edited_rtl(("reader", "grant || m_axi_arvalid && !m_axi_arready", "grant"))
-    options = "--rtl", rtl, "--filter", "axi.stalls", "--seed", 1, *target_options(TARGETS[1])
+@pytest.mark.parametrize(
+    ("test", "new", "words"),
+    [
+        ("stalls", "grant", "arvalid fell before arready"),
+        ("reset", "grant || m_axi_arvalid === 1 && !m_axi_arready", "high during the reset"),
+    ],
+)
+def test_a_master_that_breaks_a_rule_fails(command, edited_rtl, test, new, words):
+    rtl = edited_rtl(("reader", "!rst_i && (grant || m_axi_arvalid && !m_axi_arready)", new))
+    options = "--rtl", rtl, "--filter", f"axi.{test}", "--seed", 1, *target_options(TARGETS[1])
     status, text = command("regress", *options)
-    assert status == 1 and "arvalid fell before arready" in text
+    assert status == 1 and words in text
+
+
+def test_python_without_asserts_is_refused(tmp_path):
+    words = [sys.executable, "-O", "-m", "systolab", "regress", "--filter", "fifo", "--dim", "2"]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2 and "PYTHONOPTIMIZE" in done.stderr
+
+
+def test_a_users_test_gets_the_whole_target(command, own_tests):
+    test = (
+        "from systolab.testbench.kit import attach\n@cocotb.test()\n"
+        "async def latency(dut): assert (await attach(dut)).target.mem_latency == 7"
+    )
+    assert command("regress", *own_tests(test), "--set", "mem_latency=7")[0] == 0
 
 
 def test_the_makefile_runs_one_unit(tmp_path, edited_rtl):

@@ -177,10 +177,9 @@ async def store(pins: Pins, target: Target, random: Random) -> None:
             await pins.drive(start=0, data=data, m_axi_bvalid=answer, **ready)
             answered += answer
             if pins["read"]:
-                data = random.getrandbits(8 * bus) << 8 * pins["bytes"]
-                data = (data | pack(memory[pins["address"] :][: pins["bytes"]], 8)) << 8 * pins[
-                    "lane"
-                ]
+                junk = random.getrandbits(8 * bus) << 8 * pins["bytes"]
+                run = pack(memory[pins["address"] :][: pins["bytes"]], 8)
+                data = (junk | run) << 8 * pins["lane"]
             if pins["m_axi_awvalid"] and ready["m_axi_awready"]:
                 first, more = pins["m_axi_awaddr"] - base, pins["m_axi_awlen"]
                 addresses += [(first + k * bus, k == more) for k in range(more + 1)]
