@@ -3,7 +3,7 @@
 #
 # With a conda-family tool at hand, the package goes into .tools/ and needs no root. Its programs
 # are reached through .venv/bin, where Systolab looks, so that the Python and the compiler that come
-# with it never shadow the user's. Without one, the system's package manager is used.
+# with it never shadow the user's. Without one, apt-get is used where it exists.
 set -eu
 
 tool=$1
@@ -18,8 +18,10 @@ have() { command -v "$1" > /dev/null 2>&1; }
 
 say_and_run() { echo "+ $*"; "$@"; }
 
+is_root() { [ "$(id -u)" = 0 ]; }
+
 as_root() {
-  if [ "$(id -u)" = 0 ]; then say_and_run "$@"; else say_and_run sudo "$@"; fi
+  if is_root; then say_and_run "$@"; else say_and_run sudo "$@"; fi
 }
 
 has_space() { case $1 in *" "*) return 0 ;; *) return 1 ;; esac; }
@@ -52,21 +54,12 @@ WRAPPER
   done
 }
 
-from_system() {
-  echo "$tool is missing: installing it with the system's package manager"
-  if have apt-get; then
-    as_root apt-get update -qq
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$package"
-  elif have dnf; then
-    as_root dnf install -y "$package"
-  elif have pacman; then
-    as_root pacman -S --noconfirm "$package"
-  elif have brew; then
-    say_and_run brew install "$(echo "$package" | sed s/iverilog/icarus-verilog/)"
-  else
-    echo "No package manager was found. Install $package, or micromamba, and try again." >&2
-    exit 3
-  fi
+from_apt() {
+  echo "$tool is missing: installing it with apt-get"
+  if [ "$tool" = verilator ]; then set -- g++; fi  # which its builds need, and its package lacks
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "$package" "$@"
 }
 
 if have "$package" || { [ -x ".venv/bin/$package" ] && [ -d ".tools/$tool" ]; }; then
@@ -75,4 +68,9 @@ fi
 for conda in micromamba mamba conda; do
   if have "$conda" && from_conda_forge "$conda"; then exit 0; fi
 done
-from_system
+if have apt-get && { is_root || have sudo; }; then
+  from_apt
+else
+  echo "$tool is missing. Put $package on PATH, or micromamba, which gets it without root." >&2
+  exit 3
+fi

@@ -12,7 +12,10 @@ NETWORKS = ("zoo:resnet8", "zoo:mobilenet_v2", "zoo:resnet18", "zoo:resnet50")
 
 def replace_after(text: str, head: str, end: str, new: str) -> str:
     pattern = f"(?<={re.escape(head)}).*?(?={re.escape(end)})"
-    return re.sub(pattern, lambda _: new, text, count=1, flags=re.DOTALL)
+    text, found = re.subn(pattern, lambda _: new, text, count=1, flags=re.DOTALL)
+    if not found:
+        raise SystemExit(f"README.md has no {head!r}")
+    return text
 
 
 def row(network: str) -> str:
