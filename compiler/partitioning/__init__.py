@@ -1,1 +1,1 @@
-"""Shares a graph among backends: matches their patterns, forms regions, and tells who has what."""
+"""Shares a graph among backends: matches patterns, forms regions, and tells who has what."""
