@@ -13,7 +13,7 @@ from .compiler.target_file import resolve_target as resolve_target
 from .compiling import compile as compile
 from .compiling import load as load
 from .engines import Progress as Progress
-from .reports.report import write_report as write_report
+from .reporting import report as report
 from .reports.sweep.points import Sweep as Sweep
 from .running import estimate as estimate
 from .running import inspect as inspect

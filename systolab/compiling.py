@@ -61,7 +61,7 @@ def load(
         return Model(source, source.name)
     if isinstance(source, Model | Compiled):
         return source
-    return load_compiled(Path(source), load_backends(backends))
+    return load_compiled(Path(source), load_backends(several(backends)))
 
 
 def compile(model: Source, target: AnyTarget = None, **options: Unpack[CompileOptions]) -> Compiled:
@@ -82,16 +82,20 @@ def prepare(
     if unknown := options.keys() - CompileOptions.__annotations__.keys():
         raise TypeError(f"there is no option {min(unknown)!r}")
     resolved, folder = _resolved(target), options.get("dump_ir")
-    disable = options.get("disable", ())
     settings = Options(
         attributes=resolved.attributes,
-        disabled=[disable] if isinstance(disable, str) else disable,
+        disabled=several(options.get("disable", ())),
         schedule=_schedule(options.get("schedule")),
         environment=model.environment,
         dump=None if folder is None else _dumper(Path(folder)),
     )
     noted = replace(model, notes=(*model.notes, *resolved.notes))
-    return noted, resolved.target, load_backends(options.get("backends", ())), settings
+    return noted, resolved.target, load_backends(several(options.get("backends", ()))), settings
+
+
+def several(given: Collection[Any]) -> list[Any]:
+    """A lone name, path or backend stands for a list of one, and a name never for its letters."""
+    return [given] if isinstance(given, str | os.PathLike | Backend) else list(given)
 
 
 def optional_path(file: File | None) -> Path | None:
@@ -123,6 +127,8 @@ def _schedule(given: File | Mapping[str, Any] | None) -> Mapping[str, Any]:
 
 
 def _dumper(folder: Path) -> Dumper:
+    """Removes the folder's earlier dumps. A copy under a name of the user's own stays."""
+    dumper = Dumper(write=lambda name, content: write_file(folder / name, content), mark=MARK)
     for earlier in folder.glob("[0-9][0-9][0-9]-*"):
-        remove_file(earlier)
-    return Dumper(write=lambda name, content: write_file(folder / name, content), mark=MARK)
+        remove_file(earlier, dumper.mark_of(earlier.name))
+    return dumper

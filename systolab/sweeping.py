@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from systolab.compiled import Compiled
+from systolab.compiler.backend import Backend
 from systolab.compiler.discovery import installed_backends, load_backends
 from systolab.compiler.errors import InputError
 from systolab.compiler.importers.model import Model
 from systolab.compiler.passes import Compilation
 from systolab.compiler.pipeline import resolve_attributes
 from systolab.compiler.target_file import ResolvedTarget
-from systolab.compiling import CompileOptions, File, load, optional_path
+from systolab.compiling import CompileOptions, File, load, optional_path, several
 from systolab.engines import Progress, Report
 from systolab.reports.area.model import load_area_model
 from systolab.reports.energy import load_energy_table
@@ -38,7 +39,7 @@ def sweep(
     dim: Axis | None = None,
     settings: Mapping[str, Axis] | Sequence[str] = (),
     disable: Sequence[str] = (),
-    target: File | None = None,
+    target_file: File | None = None,
     backends: Sequence[str | Path] = (),
     batch: int | None = None,
     seed: int = 0,
@@ -55,22 +56,23 @@ def sweep(
     scheduler: str | None = None,
     out: File = "build/sweep",
     progress: Report = lambda progress: None,
-    command: str | None = None,
 ) -> Sweep:
     """Estimates every combination, and runs the best `confirm` of each model on the RTL.
 
-    The table goes into `out`, with a journal from which an interrupted sweep goes on. `target` is
-    the file that the fields start from, and `command` is kept in the provenance.
+    The table goes into `out`, with a journal from which an interrupted sweep goes on. The fields
+    that are not given start from `target_file`.
     """
     given = [models] if isinstance(models, str | os.PathLike) else models
     if not isinstance(given, Sequence) or not all(isinstance(m, str | os.PathLike) for m in given):
         raise InputError("a sweep's workers load the models, so give files or specs")
     if isinstance(settings, Mapping):
         settings = [f"{key}={_axis(values)}" for key, values in settings.items()]
-    space = Space.parse(
-        optional_path(target), None if dim is None else _axis(dim), settings, disable
-    )
+    dims = None if dim is None else _axis(dim)
+    space = Space.parse(optional_path(target_file), dims, several(settings), several(disable))
 
+    backends = several(backends)
+    if any(isinstance(it, Backend) for it in backends):
+        raise InputError("a sweep's workers load the backends, so give folders or installed names")
     installed = tuple(str(it) for it in backends if str(it) in installed_backends())
     files = {f"backend {n}": it for n, it in enumerate(backends) if str(it) not in installed}
     loaded = load_backends(backends)
@@ -89,7 +91,7 @@ def sweep(
         scheduler,
         load_energy_table(optional_path(energy)),
         load_area_model(optional_path(area_model)),
-        {"command": command, "seed": seed, **versions()},
+        {"seed": seed, **versions()},
     )
     return run_sweep(
         [os.fspath(model) for model in given],

@@ -58,7 +58,7 @@ DISABLE = _repeated("--disable", "NAME", "turn off an optimisation or micro-kern
 SCHEDULE = _path("--schedule", "FILE", "use the tiles in a file that `compile` wrote")
 DUMP_IR = _path("--dump-ir", "DIR", "write the IR after every pass")
 INPUT = _path("--input", "FILE", ".npy, or .npz with input_0, ...; a leading axis holds samples")
-RTL = _path("--rtl", "DIR", "your own copy of rtl/")
+RTL = _path("--rtl", "DIR", "your own copy of rtl/; `export` writes one")
 CHECK = _choice("--check", ("all", "values"), "values: let the RTL's cycles differ", default="all")
 JOBS = _value("--jobs", "N", "processes; one for each core by default", type=_count)
 ENERGY = _path("--energy", "FILE", "your own table of energies")

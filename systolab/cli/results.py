@@ -9,6 +9,7 @@ from pathlib import Path
 from systolab.cli import console
 from systolab.cli.options import out_folder
 from systolab.reports.energy import load_energy_table
+from systolab.reports.figures.files import clear_figures
 from systolab.reports.wording import dimension, figures, percent
 from systolab.sim.result import LayerResult, Result
 from systolab.sim.result_files import PLOT, check_result_folder, clear_result, save_result
@@ -22,6 +23,7 @@ def produce(options: Namespace, work: Callable[[Path], Result]) -> int:
     folder = out_folder(options)
     check_result_folder(folder)
     clear_result(folder)
+    clear_figures(folder)
     energy = load_energy_table(vars(options).get("energy"))
     result = work(folder)
     provenance = {"command": options.command_line, "seed": options.seed, **result.provenance}

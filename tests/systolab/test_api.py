@@ -3,24 +3,27 @@
 import inspect
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import systolab
+from systolab.compiler.kit import Backend
 
+GEMM = "gemm:m=8,n=8,k=64"
 FUNCTIONS = {
     "compile": "model target **options",
     "estimate": "model target **options",
     "inspect": "model target **options",
     "load": "source * batch seed quantize calibrate backends",
     "load_result": "path",
+    "report": "*folders out energy",
     "resolve_target": "file dim settings",
     "run": "model target * inputs on seed layers rtl check waves out progress **options",
     "save_result": "result folder",
-    "sweep": "models * dim settings disable target backends batch seed confirm on inputs calibrate "
-    "rtl check max_area_mm2 energy area_model jobs scheduler out progress command",
-    "write_report": "result folder * energy save_figures",
+    "sweep": "models * dim settings disable target_file backends batch seed confirm on inputs "
+    "calibrate rtl check max_area_mm2 energy area_model jobs scheduler out progress",
 }
 CLASSES = "Compiled Graph Model Network Progress Result Sweep Target"
 ERRORS = {"CheckError": 1, "InputError": 2, "ToolError": 3}
@@ -82,15 +85,37 @@ def test_a_compiled_model_is_estimated_and_run_alike(tmp_path):
     estimated, ran = systolab.estimate(compiled), systolab.run(compiled, on="model")
     assert (estimated.status, ran.status) == ("unchecked", "pass")
     assert estimated.layers == ran.layers
-    systolab.save_result(ran, tmp_path)
-    assert systolab.load_result(tmp_path) == ran
+    systolab.save_result(ran, str(tmp_path))
+    assert systolab.load_result(str(tmp_path)) == ran
+
+
+def test_saved_results_are_compared(tmp_path):
+    folders = [str(tmp_path / name) for name in "ab"]
+    results = [systolab.estimate(GEMM, systolab.Target(rows=rows)) for rows in (2, 8)]
+    for result, folder in zip(results, folders, strict=True):
+        systolab.save_result(result, folder)
+    page = systolab.report(*folders, out=tmp_path / "both")
+    assert page.parent == tmp_path / "both"
+    assert all(f"{result.cycles.model:,}" in page.read_text() for result in results)
+
+
+def test_a_lone_name_is_a_list_of_one(tmp_path):
+    backend = str(Path(__file__).resolve().parents[2] / "examples/backends/dot_engine")
+    result = systolab.estimate(GEMM, backends=backend, disable="inlining")
+    assert result.layers[0].placement == "dot_engine"
+    assert result.provenance["disabled"] == ["inlining"]
+    axes = {"settings": "bus_bytes=4,8", "disable": "inlining", "backends": backend}
+    found = systolab.sweep(GEMM, **axes, jobs=1, out=tmp_path)
+    assert [(it.fields["bus_bytes"], *it.disabled) for it in found.points] == [
+        (4, "inlining"),
+        (8, "inlining"),
+    ]
 
 
 def test_a_sweep_takes_python_values(tmp_path):
-    gemm = "gemm:m=8,n=8,k=64"
-    found = systolab.sweep(gemm, dim=[4, "4x8"], settings={"bus_bytes": [8]}, jobs=1, out=tmp_path)
+    found = systolab.sweep(GEMM, dim=[4, "4x8"], settings={"bus_bytes": [8]}, jobs=1, out=tmp_path)
     targets = [systolab.Target(rows=4, cols=cols, bus_bytes=8) for cols in (4, 8)]
-    cycles = [systolab.estimate(gemm, target).cycles.model for target in targets]
+    cycles = [systolab.estimate(GEMM, target).cycles.model for target in targets]
     assert [point.cycles for point in found.points] == cycles
 
 
@@ -103,6 +128,7 @@ def test_a_sweep_takes_python_values(tmp_path):
         (lambda: systolab.run("zoo:digits", waves="all"), "give `out`"),
         (lambda: systolab.load(two_inputs(), batch=2), "only while a model is imported"),
         (lambda: systolab.sweep(two_inputs()), "files or specs"),
+        (lambda: systolab.sweep(GEMM, backends=[Backend("mine")]), "folders or installed names"),
     ],
 )
 def test_a_misuse_is_named(call, message):

@@ -116,11 +116,30 @@ def test_a_dump_goes_through_one_pass(cli):
     assert cli("opt", dumps[at - 1], "--pass tile").out in dumps[at].read_text()
 
 
+def test_new_dumps_replace_the_old_but_not_a_users_copy(cli):
+    cli("compile", GEMM, "--dump-ir ir -o net.slab")
+    first, *_, last = sorted(Path("ir").glob("*.ir"))
+    Path("ir/000-mine.ir").write_text(first.read_text())
+    cli("inspect", GEMM, "--dump-ir ir")
+    assert first.exists() and not last.exists() and Path("ir/000-mine.ir").exists()
+
+
 def test_a_mock_backends_cycles_join_the_models_and_are_no_rtls(cli):
     cli("new-backend my_hw")
     result = cli("run zoo:digits --backend ./my_hw --on model").result
     assert any(layer["placement"] == "my_hw" and layer["cycles"] for layer in result["layers"])
     assert result["cycles"] == {"model": sum(it["cycles"] for it in result["layers"]), "rtl": None}
+
+
+def test_a_sweep_says_why_a_design_is_not_ranked(cli):
+    line = f"sweep {GEMM} --dim 2,64,128 --set weight_kib=8 --jobs 1 --no-report --max-area"
+    some = cli(line, "3").out
+    assert "Budget      1 of 2 points fit in 3 mm²\n" in some
+    assert "Illegal     128×128: weight_kib" in some and "RTL" not in some
+    none = cli(line, "0.01").out
+    assert "no design is ranked" in none and "0 of 2 points fit in 0.01 mm²; the smallest" in none
+    provenance = json.loads(Path("build/sweep/sweep.json").read_text())["provenance"]
+    assert provenance["command"] == f"systolab {line} 0.01"
 
 
 def test_the_printed_target_reads_back(cli):

@@ -38,7 +38,7 @@ def test_a_stored_schedule_is_followed():
 def test_a_stored_result_opens(tmp_path):
     result = systolab.load_result(SAMPLES / "result-1")
     assert (result.status, result.macs.total, result.outputs[0].shape) == ("pass", 1547, (7, 17))
-    assert GEMM in systolab.write_report(result, tmp_path).read_text()
+    assert GEMM in systolab.report(SAMPLES / "result-1", out=tmp_path).read_text()
 
 
 @pytest.mark.parametrize(

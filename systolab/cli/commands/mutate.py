@@ -5,7 +5,6 @@ from collections import Counter
 from pathlib import Path
 
 from systolab.cli import console
-from systolab.reports.wording import count
 from systolab.testbench.regression.mutation import TABLE, Fate, Mutation, mutate
 
 
@@ -17,7 +16,7 @@ def main(options: Namespace) -> int:
     console.say()
     console.facts([("Mutants", out / TABLE)])
     summary = (
-        f"{totals['caught']} of {count(len(fates), 'mutant')} caught "
+        f"{totals['caught']} of {len(fates)} mutants caught "
         f"({totals['caught'] / len(fates):.1%}); {totals['equivalent']} equivalent, "
         f"{totals['survived']} unexplained"
     )

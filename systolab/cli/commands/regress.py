@@ -96,10 +96,10 @@ def _summarise(outcome: Outcome, out: Path) -> None:
         (kind, f"{found}; holes in {out / COVERAGE}") for kind, found in coverages if found
     )
     statuses = Counter(test.status for test in outcome.tests)
-    tests = count(len(outcome.tests) - statuses["skip"], "test")
+    ran, failed = len(outcome.tests) - statuses["skip"], statuses["fail"] + statuses["crash"]
     skipped = f", and {statuses['skip']} skipped" * bool(statuses["skip"])
     if outcome.passed:
         programs = f"; {count(outcome.programs, 'program')} exact" * bool(outcome.programs)
-        console.say(f"PASS: {tests}{skipped}{programs}", "bold green")
+        console.say(f"PASS: {count(ran, 'test')}{skipped}{programs}", "bold green")
     else:
-        console.say(f"FAIL: {statuses['fail'] + statuses['crash']} of {tests}{skipped}", "bold red")
+        console.say(f"FAIL: {failed:,} of {ran:,} tests failed{skipped}", "bold red")

@@ -3,12 +3,12 @@
 from argparse import Namespace
 
 from systolab.cli import console
-from systolab.reports.energy import load_energy_table
-from systolab.reports.report import redraw
+from systolab.reporting import report
+from systolab.reports.figures.files import FIGURES
 
 
 def main(options: Namespace) -> int:
-    page = redraw(options.folders, options.out, energy=load_energy_table(options.energy))
-    figures = page.with_name("figures")
+    page = report(*options.folders, out=options.out, energy=options.energy)
+    figures = page.with_name(FIGURES)
     console.facts([("Report", page), *([("Figures", figures)] if figures.is_dir() else [])])
     return 0

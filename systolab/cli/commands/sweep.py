@@ -2,12 +2,14 @@
 
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from systolab.cli import console
 from systolab.compiler.errors import InputError
 from systolab.reports.sweep.findings import findings
-from systolab.reports.sweep.points import TABLE, Sweep
+from systolab.reports.sweep.points import TABLE, Sweep, save_sweep
 from systolab.reports.wording import figures, percent
 from systolab.sweeping import sweep
 
@@ -22,7 +24,7 @@ def main(options: Namespace) -> int:
             dim=options.dim,
             settings=options.set,
             disable=options.disable,
-            target=options.target,
+            target_file=options.target,
             backends=options.backend,
             batch=options.batch,
             seed=options.seed,
@@ -39,8 +41,9 @@ def main(options: Namespace) -> int:
             scheduler=options.scheduler,
             out=folder,
             progress=progress,
-            command=options.command_line,
         )
+    found = replace(found, provenance={"command": options.command_line, **found.provenance})
+    save_sweep(found, folder)
     if not found.failed and not any(point.cycles for point in found.points):
         reason = found.points[0].outcome.reason or "nothing runs on the accelerator"
         raise InputError(f"no point of the sweep has cycles: {reason}")
@@ -51,34 +54,47 @@ def main(options: Namespace) -> int:
         files.append(("Report", write_sweep_report(found, folder)))
     for model in found.models:
         _show_best(found, model)
-    statuses = Counter(point.outcome.status for point in found.points)
-    words = {"unchecked": "estimated", "pass": "confirmed on the RTL", "fail": "failed"}
-    counts = ", ".join(f"{n:,} {words.get(status, status)}" for status, n in statuses.items())
-    console.facts([("Points", counts), *files])
+    console.facts([*_summary(found), *files])
     for point in found.failed:
         text = f"FAIL: {point.model} at {point.name}: {point.outcome.reason}"
         console.say(text, "bold red", lines=True)
     return int(bool(found.failed))
 
 
+def _summary(found: Sweep) -> Iterator[tuple[str, str]]:
+    """How the points ended, and why any is missing from the ranking."""
+    statuses = Counter(point.outcome.status for point in found.points)
+    words = {"unchecked": "estimated", "pass": "confirmed on the RTL", "fail": "failed"}
+    yield "Points", ", ".join(f"{n:,} {words.get(it, it)}" for it, n in statuses.items())
+    if illegal := [point for point in found.points if point.outcome.status == "illegal"]:
+        others = f" (and {len(illegal) - 1:,} more, in {TABLE})" if illegal[1:] else ""
+        yield "Illegal", f"{illegal[0].name}: {illegal[0].outcome.reason}{others}"
+    if budget := found.max_area_mm2:
+        areas = [point.area_mm2 for point in found.points if point.cycles]
+        fitting = sum(area <= budget for area in areas)
+        least = f"; the smallest takes {figures(min(areas))} mm²" if areas and not fitting else ""
+        yield "Budget", f"{fitting:,} of {len(areas):,} points fit in {budget:g} mm²{least}"
+
+
 def _show_best(found: Sweep, model: str) -> None:
-    console.say(f"{model}: the fastest designs; area and energy are estimates", "bold")
+    if best := found.ranked(model)[:BEST]:
+        console.say(f"{model}: the fastest designs; area and energy are estimates", "bold")
+        console.say()
+        columns: dict[str, list[object]] = {
+            "Design": [point.name for point in best],
+            ">Cycles": [point.cycles for point in best],
+            ">Busy": [percent(point.utilisation or 0) for point in best],
+            ">mm²": [figures(point.area_mm2) for point in best],
+            ">µJ": [figures(point.energy_uj or 0) for point in best],
+            "RTL": ["confirmed" if point.confirmed else point.outcome.reason for point in best],
+        }
+        if not any(columns["RTL"]):
+            del columns["RTL"]
+        console.table(list(columns), zip(*columns.values(), strict=True))
+    else:
+        console.say(f"{model}: no design is ranked", "bold")
     console.say()
-    console.table(
-        ("Design", ">Cycles", ">Busy", ">mm²", ">µJ", "RTL"),
-        (
-            (
-                point.name,
-                point.cycles,
-                percent(point.utilisation or 0),
-                figures(point.area_mm2),
-                figures(point.energy_uj or 0),
-                "confirmed" if point.confirmed else point.outcome.reason,
-            )
-            for point in found.ranked(model)[:BEST]
-        ),
-    )
-    console.say()
-    for sentence in findings(found, model):
-        console.say(sentence)
-    console.say()
+    if sentences := findings(found, model):
+        for sentence in sentences:
+            console.say(sentence)
+        console.say()
