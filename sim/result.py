@@ -78,7 +78,10 @@ class LayerResult:
         return self.rtl_causes or self.causes or {}
 
     def utilisation(self, target: Target) -> float | None:
-        """MACs over multipliers × cycles. Work begun in the layer before cannot lift it past 1."""
+        """MACs over multipliers × cycles, and at most 1.
+
+        Its first tiles may run while the layer before finishes, in cycles that count as that one's.
+        """
         slots = self.final_cycles * target.multipliers
         return min(1.0, self.macs / slots) if slots and self.on_accelerator else None
 

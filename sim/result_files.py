@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import zipfile
 from collections.abc import Mapping
 from dataclasses import fields, replace
@@ -25,7 +26,7 @@ from systolab.sim.result_folder import (
 )
 from systolab.sim.timing import CAUSES, EVENTS
 
-FORMAT = 1
+FORMAT = 1  # keys may be added to a format; to remove one, or change its meaning, takes the next
 RESULT, LAYERS, REPORT = "result.json", "layers.csv", "report.html"
 OUTPUTS, TIMELINE = "outputs.npz", "timeline.npz"
 PLOT, TRACE = "cycles.png", "trace.json"
@@ -53,8 +54,9 @@ def clear_result(folder: Path) -> None:
     remove_file(folder / LAYERS, table_mark(_LAYER_COLUMNS))
 
 
-def save_result(result: Result, folder: Path) -> Path:
+def save_result(result: Result, folder: str | os.PathLike[str]) -> Path:
     """Writes the result's files, `result.json` last, and returns the path of that."""
+    folder = Path(folder)
     check_result_folder(folder)
     clear_result(folder)
     if result.outputs is not None:
@@ -78,9 +80,9 @@ def result_document(result: Result) -> dict[str, Any]:
     return {"format": FORMAT, **document, "target": target_fields(result.target), "origin": MARK}
 
 
-def load_result(path: Path) -> Result:
+def load_result(path: str | os.PathLike[str]) -> Result:
     """Reads a folder that `save_result` wrote, or the `result.json` in one."""
-    path = path / RESULT if path.is_dir() else path
+    path = Path(path, RESULT) if Path(path).is_dir() else Path(path)
     document = read_document(path, FORMAT)
     try:
         result = msgspec.convert(document, Result)

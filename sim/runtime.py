@@ -85,7 +85,7 @@ def execute(
                 made.append(values.outputs)
         else:
             for sample, outcome in enumerate(engine.executors[step.backend](step, inputs)):
-                _check_outputs(step, outcome.tensors)
+                _check_tensors(step, outcome.tensors)
                 comparison.check(step, sample, outcome.tensors)
                 made.append({name: outcome.tensors[name] for name in step.outputs})
                 if outcome.cycles is not None and step.backend in engine.on_rtl:
@@ -152,8 +152,9 @@ def _with_step(result: Result, step: Step, counted: int | None) -> Result:
     return replace(result, layers=layers, cycles=Cycles(model, rtl))
 
 
-def _check_outputs(step: Step, tensors: Tensors) -> None:
-    for name in step.outputs:
+def _check_tensors(step: Step, tensors: Tensors) -> None:
+    """Any inner tensor must be whole too, or it would pass on its first elements alone."""
+    for name in (*step.outputs, *(name for name in tensors if name in step.graph.producer)):
         wanted, got = step.graph.types[name], tensors.get(name)
         if got is None or (got.shape, got.dtype) != (wanted.shape, wanted.dtype.numpy):
             given = "nothing" if got is None else f"{got.dtype}{list(got.shape)}"
@@ -165,5 +166,5 @@ def _check_outputs(step: Step, tensors: Tensors) -> None:
 def _cycle_failures(step: Step, counted: int) -> list[str]:
     if step.cycles is None or (cost := sum(step.cycles.values())) == counted:
         return []
-    layers = ", ".join(step.cycles)
+    layers = ", ".join(dict.fromkeys(node.layer.name for node in step.graph.nodes))
     return [f"{step.backend} took {counted:,} cycles for {layers}, and its cost says {cost:,}"]

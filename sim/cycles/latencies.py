@@ -1,14 +1,14 @@
 """The numbers that set the hardware's timing. Those that rtl/ names have the same names."""
 
+from systolab.compiler.target import BURSTS_IN_FLIGHT as BURSTS_IN_FLIGHT
+from systolab.compiler.target import SCALE_PLANES as SCALE_PLANES
 from systolab.compiler.target import Target
 
 BURST_BEATS = 32  # at most; bursts are cut at the multiples of this many beats
-BURSTS_IN_FLIGHT = 8  # on the read channel, and again on the write channel
 FETCH_BURST = 4  # instructions, if that many fit a burst
 FETCH_DEPTH = 16  # instructions asked for and not yet dealt to a queue
 QUEUE_DEPTH = 8  # instructions waiting for one unit
 JOBS_IN_FLIGHT = 4  # instructions of one unit between their start and their end
-SCALE_PLANES = 5  # four of multiplier and one of shift
 
 FIFO_LATENCY = 2  # from a push until the entry is at the head
 WINDOW_LATENCY = 3  # from a pixel's request until it enters the array

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from systolab.compiler.systolic.isa import Instruction, Pool, Post, Table, Transfer, Window
-from systolab.compiler.target import TABLE_BYTES, Target
+from systolab.compiler.target import SCALE_PLANES, TABLE_BYTES, Target
 from systolab.sim.cycles.bus import Bursts, Channel, bursts_of
 from systolab.sim.cycles.latencies import (
     FIFO_LATENCY,
@@ -13,7 +13,6 @@ from systolab.sim.cycles.latencies import (
     MIX_LATENCY,
     POOL_LATENCY,
     RESCALE_LATENCY,
-    SCALE_PLANES,
     array_latency,
 )
 from systolab.sim.cycles.windows import Stream, stream_of, vector_words

@@ -6,7 +6,15 @@ import numpy as np
 
 from systolab.compiler.errors import CheckError
 from systolab.compiler.systolic.binary import Binary
-from systolab.compiler.systolic.isa import Instruction, Mix, Post, Table, Transfer, Unit
+from systolab.compiler.systolic.isa import (
+    WAIT_FIELDS,
+    Instruction,
+    Mix,
+    Post,
+    Table,
+    Transfer,
+    Unit,
+)
 from systolab.compiler.target import Target
 from systolab.sim.functional.footprints import (
     Access,
@@ -16,7 +24,7 @@ from systolab.sim.functional.footprints import (
     on_chip_sizes,
 )
 from systolab.sim.functional.legality import broken_rules
-from systolab.sim.functional.order import WAIT_FIELDS, Order, waits_of
+from systolab.sim.functional.order import Order, waits_of
 
 
 def check(binary: Binary, target: Target) -> None:

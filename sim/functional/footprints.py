@@ -21,11 +21,9 @@ from systolab.compiler.systolic.isa import (
     Transfer,
     Window,
 )
-from systolab.compiler.target import KIB, TABLE_BYTES, Target
+from systolab.compiler.target import KIB, SCALE_PLANES, TABLE_BYTES, Target
 from systolab.compiler.tensor import Array
 from systolab.sim.functional.runs import Pattern, Runs, lattice
-
-SCALE_PLANES = 5  # four of multiplier and one of shift
 
 
 class Memory(StrEnum):

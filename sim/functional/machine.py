@@ -19,12 +19,12 @@ from systolab.compiler.systolic.isa import (
     Table,
     Window,
 )
-from systolab.compiler.target import TABLE_BYTES, Target
+from systolab.compiler.target import SCALE_PLANES, TABLE_BYTES, Target
 from systolab.compiler.tensor import Array
 from systolab.sim.functional import footprints
 from systolab.sim.functional.arithmetic import mix_table, scale, wrap
 from systolab.sim.functional.checks import check, describe
-from systolab.sim.functional.footprints import SCALE_PLANES, SPACES, Memory
+from systolab.sim.functional.footprints import SPACES, Memory
 from systolab.sim.functional.legality import MAX_SHIFT
 from systolab.sim.functional.runs import Runs
 from systolab.sim.functional.values import Values

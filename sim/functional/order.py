@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from systolab.compiler.systolic.isa import WAIT_FIELDS as WAIT_FIELDS
 from systolab.compiler.systolic.isa import Instruction, Unit
 from systolab.sim.functional.footprints import Access, Memory
-
-WAIT_FIELDS = tuple(f"wait_{unit.name.lower()}" for unit in Unit)
 
 
 class Conflict(NamedTuple):

@@ -10,6 +10,7 @@ from systolab.compiler.errors import CheckError
 from systolab.compiler.systolic.binary import Binding, Probe
 from systolab.compiler.systolic.encoding import encode
 from systolab.compiler.systolic.isa import (
+    WAIT_FIELDS,
     Conv,
     Depthwise,
     Load,
@@ -25,7 +26,6 @@ from systolab.compiler.target import Target
 from systolab.compiler.tensor import DType, TensorType
 from systolab.sim.functional import check, execute
 from systolab.sim.functional.arithmetic import scale
-from systolab.sim.functional.order import WAIT_FIELDS
 from systolab.sim.functional.runs import Runs, lattice
 from systolab.testbench.scheduling import directed
 from systolab.testbench.streams import random_stream

@@ -1,10 +1,12 @@
 import csv
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import systolab
 from systolab.compiler.errors import InputError
 from systolab.compiler.systolic.binary import Binary
 from systolab.compiler.systolic.encoding import encode
@@ -12,9 +14,11 @@ from systolab.compiler.systolic.isa import Conv, Load
 from systolab.compiler.target import Target
 from systolab.compiler.tensor import Constant
 from systolab.sim.result import ArrayUse, LayerResult, Macs, Result
-from systolab.sim.result_files import load_result, save_result
+from systolab.sim.result_files import load_result, result_document, save_result
 from systolab.sim.result_timing import DeviceStart, with_timing
 from systolab.sim.timing import LayerTiming, Timing
+
+FORMAT_1 = Path(__file__).with_name("result_format_1.json")
 
 
 @pytest.fixture
@@ -53,8 +57,8 @@ def test_padding_is_counted_apart(result):
 
 
 def test_a_saved_result_loads_as_it_was(result, tmp_path):
-    save_result(result, tmp_path)
-    loaded = load_result(tmp_path)
+    save_result(result, str(tmp_path))
+    loaded = load_result(str(tmp_path))
     assert loaded == result
     np.testing.assert_array_equal(loaded.outputs, result.outputs)
     np.testing.assert_array_equal(loaded.timeline.end, result.timeline.end)
@@ -68,6 +72,39 @@ def test_the_document_has_the_names_that_scripts_rely_on(result, tmp_path):
     assert document["compared"] == {"values": None, "mismatches": None}
     assert document["seconds"].keys() == {"compile", "build", "simulate"}
     assert document["layers"][1]["reason"] == "the device has no softmax"
+
+
+def key_paths(value, path=""):
+    if isinstance(value, dict):
+        return {found for key in value for found in key_paths(value[key], f"{path}.{key}")}
+    return key_paths(value[0], path) if isinstance(value, list) and value else {path}
+
+
+def test_a_result_of_the_first_release_loads_and_none_of_its_keys_has_gone():
+    """The file is never written again: a change that fails here needs the next format."""
+    old = json.loads(FORMAT_1.read_text())
+    loaded = load_result(FORMAT_1)
+    assert (loaded.status, loaded.macs.total, loaded.target.rows) == ("pass", 7 * 17 * 13, 4)
+    assert loaded.cycles.rtl == loaded.layers[0].cycles == sum(loaded.causes.values())
+    del old["provenance"]  # whose keys depend on how the result was made
+    target = Target(rows=4, cols=4)
+    new = systolab.run("gemm:m=7,n=17,k=13", target=target, on="icarus")
+    assert key_paths(old) <= key_paths(json.loads(json.dumps(result_document(new))))
+
+
+def test_keys_of_a_later_release_are_passed_over(result, tmp_path):
+    path = save_result(result, tmp_path)
+    path.write_text(path.read_text().replace('"macs": ', '"power": 3, "macs": ', 2))
+    assert load_result(path) == result
+
+
+def test_a_layer_passes_its_multipliers_only_by_work_done_in_earlier_layers_cycles():
+    result = systolab.estimate("zoo:resnet8")
+    spare = [layer.cycles * result.target.multipliers - layer.macs for layer in result.layers]
+    assert min(np.cumsum(spare)) >= 0
+    assert all(layer.events["macs"] == layer.macs for layer in result.layers)
+    over = [layer for layer, slots in zip(result.layers, spare, strict=True) if slots < 0]
+    assert {layer.utilisation(result.target) for layer in over} == {1.0}
 
 
 def test_the_table_has_causes_and_no_formula(result, tmp_path):
@@ -96,7 +133,7 @@ def test_a_users_file_is_never_replaced(result, tmp_path, name):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 2', "has format 2"),
+        ('"format": 1', '"format": 2', "has format 2, and this Systolab reads up to 1; upgrade"),
         ('"format": 1,', "", "no format number"),
         ('"rows": 4', '"rows": 1', "rows must be"),
         ('"op": "softmax"', '"op": 3', r"layers\[1\].op"),
