@@ -91,7 +91,7 @@ def test_a_converted_network_is_exact_and_as_quick_as_its_original(corpus, file)
     result = systolab.run(corpus / "tosa" / file, inputs=expected, on="verilator")
     assert_exact_on_the_array(result, expected)
     original = systolab.estimate(corpus / "tflite" / f"{name}.tflite")
-    assert result.cycles.rtl == pytest.approx(original.cycles.model, rel=0.1)
+    assert result.cycles.rtl == original.cycles.model
     assert any("the hardware's plus int16" in note for note in result.notes)
 
 

@@ -118,6 +118,20 @@ def test_any_operator_on_floats_has_the_macs_of_its_int8_form(name):
     assert sum(layer_macs(import_tflite(write(operator), name).graph).values()) == macs
 
 
+def test_a_transposed_convolution_of_int16_widens_its_int4_weights():
+    operator = CASES["transpose_conv"](np.random.default_rng(0))
+    _, weights, x = operator.inputs[:3]
+    weights.data //= 16
+    for tensor in (x, *operator.outputs):
+        tensor.type, tensor.zero_point = "INT16", 0
+    sample = np.random.default_rng(0).integers(-300, 300, x.shape, np.int16)
+    (wanted,) = run(write(operator), sample)
+    nibbles = np.resize(weights.data, (weights.data.size + 1) // 2 * 2) & 15
+    weights.type, weights.data = "INT4", nibbles[::2] | nibbles[1::2] << 4
+    np.testing.assert_array_equal(run(write(operator), sample), [wanted])
+    assert wanted.any()
+
+
 def test_float16_weights_are_constants_in_an_estimate():
     packed = Tensor((5, 7), "FLOAT16", data=np.ones((5, 7), np.float16))
     x, weights, y = (Tensor(shape, "FLOAT32") for shape in ((2, 7), (5, 7), (2, 5)))
