@@ -13,6 +13,7 @@ LAYERS   := compiler rtl sim testbench reports
 VIEW     := build/view/systolab
 
 DIM_OPTION = $(if $(DIM),--dim "$(DIM)")
+PLOT_DIMS  = 4,8,16,32
 
 ifeq ($(filter icarus verilator,$(SIM)),)
 $(error SIM must be icarus or verilator, not "$(SIM)")
@@ -53,8 +54,9 @@ mutate: setup ## Plant faults in the RTL, and count those that the suites catch
 bench: setup ## Measure cycles and speed beside Vela and SCALE-Sim (PARTS, CORPUS)
 	$(BIN)/python -m benchmarks $(PARTS) $(if $(CORPUS),--corpus "$(CORPUS)")
 
-plots: icarus verilator ## Draw cycles and utilisation against dimension, model against RTL, and a roofline
-	$(SYSTOLAB) sweep "$(or $(MODEL),zoo:digits)" --dim $(or $(DIM),4,8,16,32) --confirm 4 --out "$(OUT)"
+plots: $(SIM) ## Draw cycles and utilisation against dimension, model against RTL, and a roofline (MODEL, DIM, SIM)
+	$(SYSTOLAB) sweep "$(or $(MODEL),zoo:digits)" --dim "$(or $(DIM),$(PLOT_DIMS))" \
+		--confirm 4 --on $(SIM) --out "$(OUT)"
 	$(SYSTOLAB) report "$(OUT)"
 
 readme: icarus ## Put today's output, plot and figures into the README
