@@ -1,13 +1,14 @@
 """Two results side by side, layer by layer."""
 
 from dataclasses import dataclass, fields
+from pathlib import PurePath
 
 from systolab.compiler.target import Target
 from systolab.reports.explain import BUFFER_NAMES, capacity, needed
 from systolab.reports.figures import chart
 from systolab.reports.figures.chart import Chart
 from systolab.reports.figures.layers import bar_of, cause_bars, costliest, row_figure, stacked_bars
-from systolab.reports.wording import count, figures, setting, size
+from systolab.reports.wording import count, dimension, figures, setting, size
 from systolab.sim.result import LayerResult, Result
 from systolab.sim.timing import CAUSES
 
@@ -80,14 +81,16 @@ def findings(a: Result, b: Result) -> list[str]:
     return found
 
 
-def comparison_chart(pairs: list[LayerPair]) -> Chart:
+def comparison_chart(a: Result, b: Result) -> Chart:
+    pairs = pair_layers(a, b)
     places, cut = costliest([max(pair.cycles) for pair in pairs])
     shown = [pairs[place] for place in places]
     figure, (left, right) = row_figure(chart.labels([pair.name for pair in shown]), [3, 1], bars=2)
     causes = [bar_of(side) if side else {} for pair in shown for side in (pair.a, pair.b)]
     rows = [row + shift for row in range(len(shown)) for shift in (-0.19, 0.19)]
     keys = cause_bars(left, causes, rows, thickness=0.33)
-    left.set_xlabel("time (cycles): A above, B below")
+    left.set_title(f"A, above: {_description(a, b)}\nB, below: {_description(b, a)}")
+    figure.set_figheight(figure.get_figheight() + 0.35)
     stacked_bars(right, {("", chart.GREY): [pair.change for pair in shown]}, thickness=0.5)
     reach = max(1, *(abs(pair.change) for pair in shown)) * 1.1
     right.set(xlim=(-reach, reach), xlabel="B − A (cycles)")
@@ -103,3 +106,11 @@ def comparison_chart(pairs: list[LayerPair]) -> Chart:
         ["name", "cycles_a", "cycles_b", "change"],
         [[pair.name, *pair.cycles, pair.change] for pair in pairs],
     )
+
+
+def _description(result: Result, other: Result) -> str:
+    """`zoo:resnet8 on 16×16, bus_bytes=8`, with the fields in which the other differs."""
+    changes = target_changes(result.target, other.target).items()
+    own = (f"{name}={value}" for name, (value, _) in changes if name not in ("rows", "cols"))
+    where = ", ".join([dimension(result.target), *own])
+    return f"{chart.label(PurePath(result.model).name, 24)} on {chart.label(where, 36)}"

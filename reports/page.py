@@ -7,11 +7,10 @@ import jinja2
 
 from systolab.reports import wording
 from systolab.reports.figures.chart import CAUSE_COLOURS, Chart
+from systolab.reports.figures.files import FIGURES, clear_figures
 from systolab.sim.result_files import PLOT, REPORT
-from systolab.sim.result_folder import MARK, write_file
+from systolab.sim.result_folder import MARK, check_writable, remove_file, write_file
 from systolab.sim.timing import CAUSES, EVENTS
-
-FIGURES = "figures"
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -38,6 +37,10 @@ def write_page(
 ) -> Path:
     """Writes `report.html` and its first figure; with `save_figures`, all in every format."""
     page = _TEMPLATES.get_template(template).render(charts=charts, **context)
+    for name in (REPORT, PLOT):
+        check_writable(folder / name)
+    remove_file(folder / PLOT)
+    clear_figures(folder)
     if charts:
         charts[0].save_png(folder / PLOT)
     for chart in charts if save_figures else ():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from systolab.compiler.errors import InputError
 from systolab.reports import comparison
-from systolab.reports.energy import EnergyTable, estimate_energy
+from systolab.reports.energy import EnergyTable, estimate_energy, load_energy_table
 from systolab.reports.explain import by_limit, channel_bytes, explain, external_bytes
 from systolab.reports.figures.chart import Chart, style
 from systolab.reports.figures.layers import cycles_chart, memory_chart
@@ -52,15 +52,14 @@ def write_comparison(
     for name, result in zip("AB", (a, b), strict=True):
         if result.cycles.model is None:
             raise InputError(f"result {name} has no cycles to compare; use `run` or `estimate`")
-    pairs = comparison.pair_layers(a, b)
     with style():
         return write_page(
             folder,
             "comparison.html",
-            [comparison.comparison_chart(pairs)] if a.final_cycles or b.final_cycles else [],
+            [comparison.comparison_chart(a, b)] if a.final_cycles or b.final_cycles else [],
             save_figures=True,
             sides=[(side, estimate_energy(side, energy)) for side in (a, b)],
-            pairs=pairs,
+            pairs=comparison.pair_layers(a, b),
             headline=comparison.headline(a, b),
             findings=comparison.findings(a, b),
             changes=comparison.target_changes(a.target, b.target),
@@ -82,6 +81,11 @@ def redraw(
             raise InputError(f"{out} holds one of the two results; choose another --out")
         return write_comparison(a, b, out, energy=energy)
     if _holds_sweep(folders[0]):
+        if energy and energy != load_energy_table():
+            raise InputError(
+                "a sweep keeps the prices that ranked it; give --energy to the same `sweep` "
+                "command, which needs no new estimate"
+            )
         return write_sweep_report(load_sweep(homes[0]), out or homes[0], save_figures=True)
     return write_report(load_result(folders[0]), out or homes[0], energy=energy, save_figures=True)
 

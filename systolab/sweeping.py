@@ -78,8 +78,10 @@ def sweep(
     loaded = load_backends(backends)
     Compilation(loaded, frozenset(space.disable_names))  # refuses an unknown name
     resolve_attributes(loaded, next(it for it in space.designs if it.target).attributes)
+    data_files = {}
     for model in given:
-        load(model, batch=batch, seed=seed, backends=loaded)
+        found = load(model, batch=batch, seed=seed, backends=loaded)
+        data_files[os.fspath(model)] = found.data_files if isinstance(found, Model) else ()
 
     evaluate = _Evaluate(batch, seed, on, check, installed)
     named = {**files, "inputs": inputs, "calibrate": calibrate, "rtl": rtl}
@@ -96,7 +98,7 @@ def sweep(
     return run_sweep(
         [os.fspath(model) for model in given],
         space,
-        Evaluator(evaluate, repr(evaluate), paths),
+        Evaluator(evaluate, repr(evaluate), paths, data_files),
         Path(out),
         options,
         lambda stage, done, total: progress(Progress(stage, done, total)),

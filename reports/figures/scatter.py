@@ -146,7 +146,7 @@ def tag_marks(
     for text, x, y in tags:
         place = x, y
         half = np.array([_TAG_POINTS * 0.37 * len(text) + 1, _TAG_POINTS * 0.6])
-        for side in ((0, -1), (-1, 0), (1, 0)):
+        for side in ((0, -1), (1, 0), (-1, 0)):
             shift = (half + 5) * side
             centre = to_points.transform(place) + shift
             box = Bbox([centre - half, centre + half])

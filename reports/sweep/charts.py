@@ -19,7 +19,7 @@ from systolab.reports.figures.scatter import (
     roofline_chart,
     tag_marks,
 )
-from systolab.reports.sweep.findings import best_along, what_moved
+from systolab.reports.sweep.findings import best_along, values_along, what_moved
 from systolab.reports.sweep.points import Point, Sweep
 from systolab.reports.wording import listing
 from systolab.sim.timing import CAUSES
@@ -73,7 +73,7 @@ def _work(point: Point, axis: str) -> Work:
 
 def _axis_chart(sweep: Sweep, models: Sequence[str], axis: str) -> Chart:
     points = [point for model in models for point in sweep.comparable(model)]
-    values = list(sweep.axes.get(axis) or [points[0].value(axis)])
+    values = values_along(sweep, axis)
     figure = chart.new_figure(2.6)
     left, right = figure.subplots(1, 2)
 
@@ -84,9 +84,9 @@ def _axis_chart(sweep: Sweep, models: Sequence[str], axis: str) -> Chart:
 
     keys: list[Artist] = []
     for index, model in enumerate(models):
-        colour = mark(index)["color"]
-        draw(sweep.comparable(model), color=colour, marker="_", ms=7, alpha=0.35, ls="")
         best = list(best_along(sweep, model, axis).values())
+        slower = [point for point in sweep.comparable(model) if point not in best]
+        draw(slower, color=mark(index)["color"], marker="_", ms=7, alpha=0.35, ls="")
         keys.append(draw(best, **mark(index), label=chart.label(short_names(models)[model], 36)))
     if confirmed := [point for point in points if point.confirmed]:
         keys.append(draw(confirmed, **_RING))
@@ -139,7 +139,7 @@ def _causes_chart(sweep: Sweep, models: Sequence[str], axis: str) -> Chart:
     return Chart(
         "causes",
         f"Where the cycles go, by {axis}",
-        "Why a larger design is not faster in proportion: less of its time is useful work.",
+        f"Each bar is the fastest design of one {axis}, and dark blue is its useful work.",
         figure,
         ["model", "design", "value", "cycles", *CAUSES],
         [
@@ -173,10 +173,10 @@ def _pareto_panel(axes: Axes, sweep: Sweep, model: str, cost: int, caption: str)
 
     points, front = sweep.comparable(model), sweep.front(model)
     areas, costs = places(points)
-    keys: list[Artist] = [
-        *axes.plot(areas, costs, "o", color="#b8bec6", ms=3, mew=0, label="a design"),
-        *axes.plot(*places(front), **mark(0), ls="", label="on the front"),
-    ]
+    keys: list[Artist] = []
+    if len(points) > len(front):
+        keys += axes.plot(areas, costs, "o", color="#b8bec6", ms=3, mew=0, label="a design")
+    keys += axes.plot(*places(front), **mark(0), ls="", label="on the front")
     steps: list[Point] = []  # the front in these two costs alone
     for point in sorted(front, key=lambda point: (point.area_mm2, point.costs[cost])):
         if not steps or point.costs[cost] < steps[-1].costs[cost]:

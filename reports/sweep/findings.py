@@ -1,5 +1,6 @@
 """What a sweep shows, in sentences."""
 
+import math
 from collections import defaultdict
 from itertools import pairwise
 
@@ -10,14 +11,21 @@ from systolab.sim.timing import CAUSES
 NO_GAIN = 0.005  # a smaller share of the cycles is the noise of another memory plan
 
 
+def values_along(sweep: Sweep, axis: str) -> list[str]:
+    """An axis's values: numbers rising, arrays by their multipliers, and words as they came."""
+    values = list(dict.fromkeys(point.value(axis) for point in sweep.points))
+    try:
+        return sorted(values, key=lambda value: math.prod(map(float, value.split("×"))))
+    except ValueError:
+        return values
+
+
 def best_along(sweep: Sweep, model: str, axis: str) -> dict[str, Point]:
     """The fastest point at each of an axis's values, in their order."""
     groups = defaultdict(list)
     for point in sweep.comparable(model):
         groups[point.value(axis)].append(point)
-    return {
-        value: fastest(groups[value]) for value in sweep.axes.get(axis, groups) if groups[value]
-    }
+    return {value: fastest(groups[value]) for value in values_along(sweep, axis) if groups[value]}
 
 
 def what_moved(sweep: Sweep) -> str:

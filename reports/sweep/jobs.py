@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
+from importlib import resources
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,7 +15,7 @@ from systolab.sim.result import Counts, Result
 PointStatus = Literal["unchecked", "pass", "fail", "illegal", "error"]
 
 _PACKAGES = ("compiler", "rtl", "sim", "testbench")
-_SOURCE_SUFFIXES = (".py", ".v", ".vh", ".cpp", ".lark")
+_SOURCE_SUFFIXES = (".py", ".v", ".vh", ".c", ".cpp", ".h", ".lark", ".npz")
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,8 @@ def do_job(evaluate: Evaluate, job: Job) -> Outcome:
 @cache
 def source_hash() -> str:
     """Of all the code that decides an outcome. Outcomes of other code are never mixed in."""
-    root = Path(__file__).parents[2]
-    digest = hashlib.sha256()
-    for package in _PACKAGES:
-        for path in sorted((root / package).rglob("*")):
-            if path.suffix in _SOURCE_SUFFIXES:
-                digest.update(path.read_bytes())
-    return digest.hexdigest()
+    here = Path(__file__)
+    paths = [here, *sorted(Path(str(resources.files("systolab"))).glob("*.py"))]
+    paths += [path for name in _PACKAGES for path in sorted((here.parents[2] / name).rglob("*"))]
+    sources = (path.read_bytes() for path in paths if path.suffix in _SOURCE_SUFFIXES)
+    return hashlib.sha256(b"".join(sources)).hexdigest()

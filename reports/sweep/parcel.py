@@ -9,22 +9,21 @@ from pathlib import Path
 from systolab.compiler.errors import InputError
 
 MOST_BYTES = 1 << 31
-_WEIGHT_SUFFIXES = (".data", "_data")  # of the file beside a large ONNX model
 
 
 @dataclass(frozen=True)
 class Parcel:
-    """A file or a folder."""
+    """A folder, or a file with the others that it names, which lie in or under its folder."""
 
     name: str
     contents: Mapping[str, bytes]  # by path, from the folder that holds it
     digest: str
 
     @staticmethod
-    def of(path: Path) -> "Parcel":
+    def of(path: Path, named: Iterable[Path] = ()) -> "Parcel":
         path = path.resolve() if path.is_dir() else path
         try:
-            members = sorted(_members(path))
+            members = sorted({*_members(path), *named})
             if sum(member.stat().st_size for member in members) > MOST_BYTES:
                 raise InputError(f"{path} holds more than the {MOST_BYTES >> 30} GiB a sweep takes")
             contents = {
@@ -54,8 +53,7 @@ _unpacked: dict[str, tempfile.TemporaryDirectory[str]] = {}
 
 def _members(path: Path) -> Iterable[Path]:
     if not path.is_dir():
-        beside = (path.with_name(path.name + suffix) for suffix in _WEIGHT_SUFFIXES)
-        return [path, *filter(Path.is_file, beside)]
+        return [path]
     return (
         member
         for member in path.rglob("*")

@@ -1,7 +1,8 @@
 """What a sweep found, how its points rank, and its files."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 
 from systolab.compiler.errors import InputError
 from systolab.compiler.target import Target
+from systolab.reports.figures.files import clear_figures
 from systolab.reports.sweep.jobs import Outcome
 from systolab.reports.wording import setting
 from systolab.sim.result_files import PLOT, REPORT, read_document
@@ -132,6 +134,7 @@ def clear_sweep(folder: Path) -> None:
         check_writable(folder / name, mark)
     for name, mark in marks.items():
         remove_file(folder / name, mark)
+    clear_figures(folder)
 
 
 def save_sweep(sweep: Sweep, folder: Path) -> None:
@@ -154,7 +157,22 @@ def load_sweep(folder: Path) -> Sweep:
                 msgspec.convert(point.fields, Target)
     except msgspec.ValidationError as error:
         raise InputError(f"{path} is not a valid sweep: {error}") from error
+    if flaw := next(_flaws(sweep), None):
+        raise InputError(f"{path} is not a valid sweep: {flaw}")
     return sweep
+
+
+def _flaws(sweep: Sweep) -> Iterator[str]:
+    for axis in sweep.axes:
+        if not re.fullmatch(r"[\w.-]+", axis):  # a figure's files are named after it
+            yield f"{axis!r} cannot be an axis"
+    for number, point in enumerate(sweep.points, 1):
+        if missing := {*TARGET_FIELDS} - point.fields.keys():
+            yield f"point {number} lacks {min(missing)}"
+        if any(point.settings.get(axis) not in values for axis, values in sweep.axes.items()):
+            yield f"point {number} does not lie on its axes"
+        if unknown := point.outcome.causes.keys() - CAUSES.keys():
+            yield f"point {number} has the unknown cause {min(unknown)!r}"
 
 
 def fastest(points: Iterable[Point]) -> Point:

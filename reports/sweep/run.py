@@ -28,6 +28,7 @@ class Evaluator:
     evaluate: Evaluate  # is pickled for the workers
     options: str = ""  # all else that decides an outcome, such as the batch size and the seed
     files: Mapping[str, Path] = field(default_factory=dict)  # what it reads, beside the models
+    data_files: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # that each model names
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def run_sweep(
     options = options or SweepOptions()
     grid = [(model, design) for model in dict.fromkeys(models) for design in space.designs]
     paths = [*(model for model in models if _is_file(model)), *map(str, evaluator.files.values())]
-    parcels = {path: Parcel.of(Path(path)) for path in paths}
+    parcels = {path: Parcel.of(Path(path), evaluator.data_files.get(path, ())) for path in paths}
     with open_journal(folder) as journal, _workers(evaluator, options, parcels) as workers:
         clear_sweep(folder)
         runner = _Runner(evaluator, parcels, journal, workers, progress)

@@ -11,7 +11,7 @@ from systolab.compiler.errors import InputError
 from systolab.reports.figures.chart import style
 from systolab.reports.figures.layers import MOST_ROWS, cycles_chart
 from systolab.reports.figures.timeline import timeline_chart
-from systolab.reports.report import redraw, write_report
+from systolab.reports.report import redraw, write_comparison, write_report
 from systolab.reports.trace import perfetto_trace
 from systolab.sim.result import Compared, Cycles, Events, LayerResult, Timeline
 from systolab.sim.result_files import save_result
@@ -47,6 +47,22 @@ def test_a_saved_result_is_drawn_again_and_names_stay_text(made_up, tmp_path):
     rows = rows_of(tmp_path / "figures" / "cycles.csv")
     assert rows[1]["name"] == "'=cmd()"
     assert sum(int(row["cycles"]) for row in rows) == result.cycles.rtl
+
+    write_report(result, tmp_path)
+    assert not (tmp_path / "figures").exists()
+
+
+def test_a_new_report_removes_the_old_figures_and_none_of_the_users(made_up, tmp_path):
+    a, b = made_up(["one"]), made_up(["two"], rows=8, bus_bytes=8)
+    page = write_comparison(a, b, tmp_path).read_text()
+    assert "B, below: two on 8×16, bus_bytes=8</text>" in page
+    figures = tmp_path / "figures"
+    mine = {"paper.pdf": (figures / "comparison.pdf").read_bytes(), "cycles.csv": b"layer,mine\n"}
+    for name, content in mine.items():
+        (figures / name).write_bytes(content)
+    write_report(replace(a, layers=(), cycles=Cycles(0), timeline=None), tmp_path)
+    assert {path.name: path.read_bytes() for path in figures.iterdir()} == mine
+    assert not (tmp_path / "cycles.png").exists()
 
 
 def test_drawing_twice_replaces_only_our_own_files(made_up, tmp_path):

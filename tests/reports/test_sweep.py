@@ -8,7 +8,7 @@ import pytest
 from systolab.compiler.errors import CheckError, InputError, ToolError
 from systolab.compiler.target import Target
 from systolab.reports.report import redraw
-from systolab.reports.sweep.findings import findings, what_moved
+from systolab.reports.sweep.findings import best_along, findings, what_moved
 from systolab.reports.sweep.journal import JOURNAL, open_journal
 from systolab.reports.sweep.points import load_sweep
 from systolab.reports.sweep.run import Evaluator, SweepOptions, run_sweep
@@ -170,6 +170,17 @@ def test_a_saved_sweep_is_drawn_again(sweep, tmp_path):
     for words in ("_$a$</text>", "confirmed on the RTL</text>", "power of two", "fitted to Yosys"):
         assert words in page
     assert (tmp_path / "figures" / "against_dimension.pdf").is_file()
+    sweep("4,8")
+    assert not (tmp_path / "figures").exists()
+
+
+def test_an_axis_is_drawn_in_rising_order(sweep):
+    found = sweep("16,4,4x8", "bus_bytes=32,4", "extensions=int4,none")
+    assert [list(best_along(found, "net", axis)) for axis in found.axes] == [
+        ["4×4", "4×8", "16×16"],
+        ["4", "32"],
+        ["int4", "none"],
+    ]
 
 
 @pytest.mark.parametrize(

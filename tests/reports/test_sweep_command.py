@@ -2,19 +2,22 @@
 
 import csv
 import json
-import shutil
 import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
+import systolab
 from systolab.compiler.errors import ToolError
 from systolab.reports.sweep import workers
 from systolab.reports.sweep.journal import JOURNAL
+from systolab.reports.sweep.parcel import Parcel
 
 AXES = ["--dim", "4,8,16", "--set", "bus_bytes=8,12,16", "--set", "mem_latency=1,8,32,64"]
 LEGAL_POINTS = 24
@@ -115,7 +118,7 @@ def test_dask_gives_the_same_table_though_a_worker_is_killed(home, tmp_path):
         cluster(tmp_path) as (address, worker),
         sweeping(home, out, "--scheduler", address) as sweep,
     ):
-        wait_until(lambda: finished_points(out))
+        wait_until(lambda: finished_points(out) or sweep.poll() is not None)
         worker.kill()
         assert len(finished_points(out)) < LEGAL_POINTS
         assert sweep.wait(PATIENCE) == 0
@@ -123,7 +126,6 @@ def test_dask_gives_the_same_table_though_a_worker_is_killed(home, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("iverilog"), reason="Icarus is missing")
 def test_dask_confirms_on_the_rtl(tmp_path):
     with cluster(tmp_path) as (address, _):
         options = ["--dim", "2,3,4", "--confirm", 2, "--on", "icarus", "--out", "out"]
@@ -147,3 +149,22 @@ def test_a_scheduler_that_does_not_answer_is_a_missing_tool(monkeypatch):
             workers.dask_workers(print, address, {}),
         ):
             pass
+
+
+def test_a_models_weights_in_other_files_travel_and_count_as_the_model(tmp_path, monkeypatch):
+    onnx = pytest.importorskip("onnx")
+    monkeypatch.chdir(tmp_path)
+    Path("models").mkdir()
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 13]>'
+        "net (float[2, 4] x) => (float[2, 4] y) { y = MatMul(x, w) }"
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(4, dtype="f"), "w"))
+    external = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
+    onnx.save(model, "models/net.onnx", **external)
+    for points, weights in enumerate([np.eye(4, dtype="f"), np.ones((4, 4), "f")], 1):
+        weights.tofile("models/weights.bin")
+        systolab.sweep("models/net.onnx", dim=4, jobs=1, out="out")
+        assert len(finished_points(Path("out"))) == points
+    moved = Parcel.of(Path("models/net.onnx"), systolab.load("models/net.onnx").data_files).unpack()
+    assert moved.with_name("weights.bin").read_bytes() == weights.tobytes()
