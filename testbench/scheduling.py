@@ -7,11 +7,11 @@ import numpy as np
 
 from systolab.compiler.systolic.binary import Binary, Binding
 from systolab.compiler.systolic.encoding import encode
-from systolab.compiler.systolic.isa import Instruction
+from systolab.compiler.systolic.isa import WAIT_FIELDS, Instruction
 from systolab.compiler.target import KIB, Target
 from systolab.compiler.tensor import Array, Constant
 from systolab.sim.functional.footprints import accesses, bank_field
-from systolab.sim.functional.order import WAIT_FIELDS, Order
+from systolab.sim.functional.order import Order
 
 PAGE = 4 * KIB
 

@@ -6,13 +6,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from systolab.compiler.systolic.binary import Binary
-from systolab.compiler.systolic.isa import Instruction, Load, Mix, Post, Table, Transfer
+from systolab.compiler.systolic.isa import (
+    WAIT_FIELDS,
+    Instruction,
+    Load,
+    Mix,
+    Post,
+    Table,
+    Transfer,
+)
 from systolab.compiler.target import KIB, Target
 from systolab.compiler.tensor import Array
 from systolab.sim.functional import footprints
 from systolab.sim.functional.footprints import SPACES, Memory, accesses
 from systolab.sim.functional.machine import Machine
-from systolab.sim.functional.order import WAIT_FIELDS
 from systolab.testbench.scheduling import PAGE, directed
 
 NEIGHBOURS = 24  # on either side, for a fault that needs the units to overlap

@@ -11,6 +11,7 @@ from systolab.compiler.systolic.binary import Binary, Binding
 from systolab.compiler.systolic.encoding import encode
 from systolab.compiler.systolic.isa import (
     INSTRUCTIONS,
+    WAIT_FIELDS,
     Conv,
     Depthwise,
     Instruction,
@@ -27,7 +28,6 @@ from systolab.compiler.tensor import Array, Constant, DType, TensorType
 from systolab.sim.functional import footprints
 from systolab.sim.functional.footprints import SPACES, Access, Memory
 from systolab.sim.functional.legality import broken_rules
-from systolab.sim.functional.order import WAIT_FIELDS
 from systolab.sim.functional.runs import Runs
 from systolab.testbench.proposals import Proposals
 from systolab.testbench.scheduling import PAGE, Schedule

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from systolab.compiler.systolic.isa import WAIT_FIELDS as WAIT_FIELDS
 from systolab.compiler.systolic.isa import Instruction, Unit
 from systolab.sim.functional.footprints import Access, Memory
 

@@ -10,6 +10,7 @@ from systolab.compiler.systolic.binary import Binary
 from systolab.compiler.systolic.encoding import encode
 from systolab.compiler.systolic.isa import (
     INSTRUCTION_BYTES,
+    WAIT_FIELDS,
     Conv,
     Depthwise,
     Instruction,
@@ -23,7 +24,6 @@ from systolab.compiler.systolic.isa import (
 )
 from systolab.compiler.systolic.registers import Control, Fault, Register, Status
 from systolab.compiler.target import KIB, TABLE_BYTES
-from systolab.sim.functional.order import WAIT_FIELDS
 from systolab.testbench.driver import Limits
 from systolab.testbench.memory import memory_image
 from systolab.testbench.port import Command

@@ -10,6 +10,7 @@ from systolab.compiler.systolic import registers as spec
 from systolab.compiler.systolic.encoding import layout
 from systolab.compiler.systolic.isa import (
     INSTRUCTIONS,
+    WAIT_FIELDS,
     Conv,
     Depthwise,
     Instruction,
@@ -24,7 +25,6 @@ from systolab.compiler.systolic.isa import (
 )
 from systolab.compiler.systolic.registers import NO_INDEX, Fault, Register
 from systolab.compiler.target import LINE_PIXELS, Target
-from systolab.sim.functional.order import WAIT_FIELDS
 from systolab.testbench.suites.units.pins import RAISED, Pins, chance, job, pack, unit
 
 _COUNTS = "length lines planes height width channels taps_y taps_x run"
