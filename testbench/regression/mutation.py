@@ -1,6 +1,5 @@
 """`mutate`: plants one fault at a time, and runs the suites until one of them catches it."""
 
-import os
 import re
 import tomllib
 from collections.abc import Callable, Sequence
@@ -9,6 +8,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from threading import Lock
+
+import loky
 
 from systolab.compiler.errors import CheckError, InputError
 from systolab.sim.result_folder import remove_file, table_mark, write_table
@@ -71,7 +72,7 @@ def mutate(mutation: Mutation, report: Callable[[Fate], object] = lambda _: None
         raise InputError(f"no mutant's FILE:LINE matches {mutation.only!r}")
     fates: list[Fate] = []
     waiting = iter(mutants)
-    with ThreadPoolExecutor(mutation.processes or os.cpu_count()) as pool:
+    with ThreadPoolExecutor(mutation.processes or loky.cpu_count()) as pool:
         try:
             while batch := list(islice(waiting, mutation.count - len(fates))):
                 for fate in filter(None, pool.map(judge.fate, batch)):

@@ -1,12 +1,13 @@
 """`regress`: chooses the jobs, runs them in parallel, and gathers the outcome."""
 
-import os
 import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import loky
 
 from systolab.compiler.discovery import load_backends
 from systolab.compiler.errors import InputError
@@ -53,7 +54,7 @@ def regress(
     if jobs:
         check_interface(jobs[0].target, regression.rtl or RTL_FOLDER)
     runner, results = _Runner(replace(regression, seed=seed), jobs), {}
-    with ThreadPoolExecutor(regression.processes or os.cpu_count()) as pool:
+    with ThreadPoolExecutor(regression.processes or loky.cpu_count()) as pool:
         try:
             places = {pool.submit(runner.run, job): place for place, job in enumerate(jobs)}
             for future in as_completed(places):
