@@ -86,5 +86,7 @@ module systolab_banks #(
     end
   endgenerate
 
+`ifdef VERILATOR
   wire [24*(WRITERS+READERS)-1:0] unused_rows = {write_row_i, read_row_i};
+`endif
 endmodule

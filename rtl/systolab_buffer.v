@@ -102,5 +102,7 @@ module systolab_buffer #(
       .read_i(read_odd), .read_row_i(read_odd_row), .read_data_o(odd_data)
   );
 
+`ifdef VERILATOR
   wire [10*(WRITERS+READERS)-1:0] unused_lanes = {write_lane_i, read_lane_i};
+`endif
 endmodule

@@ -77,5 +77,7 @@ module systolab_bursts #(
     if (clear_i) valid_o <= 1'b0;
   end
 
+`ifdef VERILATOR
   wire [12:0] unused_reach = reach;
+`endif
 endmodule

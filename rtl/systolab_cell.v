@@ -1,11 +1,11 @@
 // One multiply-accumulate cell, with a shadow weight that loads while the other works.
 // It never stalls. With LATENCY 1:
-//   cycle    0  1  2  3
-//   swap_i   1  0  .  .
-//   valid_i  .  1  1  0
-//   act_i    .  a  b  .
-//   act_o    .  .  a  b
-//   sum_o    .  .  A  B
+//   cycle     0  1  2  3
+//   active_i  1  1  1  0
+//   swap_i    1  0  0  .
+//   act_i     .  a  b  .
+//   act_o     .  .  a  b
+//   sum_o     .  .  A  B
 // A greater LATENCY delays the product, and with it `sum_i` and `sum_o`.
 module systolab_cell #(
     parameter ACT_BITS = 8,
@@ -14,53 +14,54 @@ module systolab_cell #(
     parameter INT4 = 0
 ) (
     input  wire                       clk_i,
+    input  wire                       active_i,     // else it does nothing
+    input  wire                       plain_i,      // the next three are not even looked at
     input  wire                       shift_i,
+    input  wire                       swap_i,
+    input  wire                       depthwise_i,  // passes on `pixel_i` in place of `act_i`
     input  wire        [         8:0] shadow_i,     // from above
     output reg         [         8:0] shadow_o,
-    input  wire                       swap_i,
     input  wire                       live_i,       // with a swap: this row is part of the fold
     input  wire        [         1:0] nibble_i,     // with a swap: {the high one, a nibble at all}
-    input  wire                       valid_i,
-    input  wire                       depthwise_i,  // multiplies `pixel_i` in place of `act_i`
     input  wire        [ACT_BITS-1:0] pixel_i,
-    input  wire        [ACT_BITS-1:0] act_i,        // from the left
+    input  wire signed [ACT_BITS-1:0] act_i,        // from the left
     output reg         [ACT_BITS-1:0] act_o,
     input  wire signed [SUM_BITS-1:0] sum_i,        // from above
     output reg  signed [SUM_BITS-1:0] sum_o
 );
   reg signed [8:0] weight_q;
 
-  wire loading = shift_i || swap_i;
   wire signed [SUM_BITS-1:0] late_product;
-  wire late_valid;
+  wire late_active;
 
   always @(posedge clk_i) begin
-    if (valid_i) begin
-      act_o <= act_i;
-      if (LATENCY == 1) sum_o <= sum_i + $signed(depthwise_i ? pixel_i : act_i) * weight_q;
-    end
-    if (LATENCY > 1) if (late_valid) sum_o <= sum_i + late_product;
-    if (loading) begin
-      if (shift_i) shadow_o <= shadow_i;
-      if (swap_i) begin
-        if (!live_i) weight_q <= 9'd0;
-        else if (INT4 == 0 || !nibble_i[0]) weight_q <= shadow_o;
-        else if (nibble_i[1]) weight_q <= {{5{shadow_o[7]}}, shadow_o[7:4]};
-        else weight_q <= {{5{shadow_o[3]}}, shadow_o[3:0]};
+    if (active_i) begin
+      if (LATENCY == 1) sum_o <= sum_i + act_i * weight_q;
+      if (plain_i) act_o <= act_i;
+      else begin
+        act_o <= depthwise_i ? pixel_i : act_i;
+        if (shift_i) shadow_o <= shadow_i;
+        if (swap_i) begin
+          if (!live_i) weight_q <= 9'd0;
+          else if (INT4 == 0 || !nibble_i[0]) weight_q <= shadow_o;
+          else if (nibble_i[1]) weight_q <= {{5{shadow_o[7]}}, shadow_o[7:4]};
+          else weight_q <= {{5{shadow_o[3]}}, shadow_o[3:0]};
+        end
       end
     end
+    if (LATENCY > 1) if (late_active) sum_o <= sum_i + late_product;
   end
 
   generate
     if (LATENCY > 1) begin : g_pipelined
-      wire signed [SUM_BITS-1:0] product = $signed(depthwise_i ? pixel_i : act_i) * weight_q;
+      wire signed [SUM_BITS-1:0] product = act_i * weight_q;
 
       systolab_delay #(.WIDTH(1 + SUM_BITS), .DEPTH(LATENCY - 1)) stages (
           .clk_i(clk_i), .clear_i(1'b0), .enable_i(1'b1),
-          .data_i({valid_i, product}), .data_o({late_valid, late_product})
+          .data_i({active_i, product}), .data_o({late_active, late_product})
       );
     end else begin : g_direct
-      assign {late_valid, late_product} = 0;
+      assign {late_active, late_product} = 0;
     end
   endgenerate
 endmodule

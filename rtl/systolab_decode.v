@@ -64,5 +64,7 @@ module systolab_decode #(
       default:       {unit_o, legal_o} = 5'd0;
     endcase
 
+`ifdef VERILATOR
   wire [`SL_JOB] unused_job = job_i;
+`endif
 endmodule

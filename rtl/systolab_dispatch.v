@@ -95,5 +95,7 @@ module systolab_dispatch #(
     else if (!empty[stuck_q[1:0]] && waiting < oldest_q) oldest_q <= waiting;
   end
 
+`ifdef VERILATOR
   wire [3:0] unused_starved = starved;
+`endif
 endmodule

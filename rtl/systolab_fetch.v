@@ -73,5 +73,7 @@ module systolab_fetch #(
       .valid_o(buffered), .head_o(head), .pop_i(take_i && (!PAIRED || taken_q[0]))
   );
 
+`ifdef VERILATOR
   wire [15:0] unused_reach = reach;
+`endif
 endmodule

@@ -77,5 +77,7 @@ module systolab_lane #(
       .read_i(enable_i && lookup), .read_row_i(activation), .read_data_o(found)
   );
 
+`ifdef VERILATOR
   wire [`SL_JOB] unused_job = job_i;
+`endif
 endmodule

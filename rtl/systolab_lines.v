@@ -6,7 +6,8 @@
 module systolab_lines #(
     parameter ACT_BITS = 8,
     parameter TAPS = 3,
-    parameter LINES = 2
+    parameter LINES = 2,
+    parameter EARLY = 0  // 1 gives them all a cycle sooner
 ) (
     input  wire                          clk_i,
     input  wire                          enable_i,
@@ -40,11 +41,13 @@ module systolab_lines #(
   generate
     for (g = 1; g < LINES; g = g + 1) begin : g_line
       assign older_o[(g-1)*ACT_BITS+:ACT_BITS] =
-          late_q[(g*TAPS-1)*WIDTH+(g-1)*ACT_BITS+:ACT_BITS];
+          late_q[(g*TAPS-1-EARLY)*WIDTH+(g-1)*ACT_BITS+:ACT_BITS];
     end
   endgenerate
 
+`ifdef VERILATOR
   wire [WIDTH+ACT_BITS-1:0] unused_oldest = {
     column[WIDTH+:ACT_BITS], late_q[DEPTH*WIDTH-1-:WIDTH]
   };
+`endif
 endmodule

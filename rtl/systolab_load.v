@@ -85,5 +85,7 @@ module systolab_load #(
       .beat_i(beat_i), .last_i(last_i), .address_o(address_o), .lane_o(lane_o), .bytes_o(bytes_o)
   );
 
+`ifdef VERILATOR
   wire [`SL_JOB] unused_job = job;
+`endif
 endmodule

@@ -52,6 +52,8 @@ module systolab_mix #(
       .low_i({{24{low[7]}}, low}), .high_i({{24{high[7]}}, high}), .result_o(result_o)
   );
 
+`ifdef VERILATOR
   wire [`SL_JOB] unused_mix = mix_i;
   wire [63:0] unused_scaled = {a_scaled[63:32], b_scaled[63:32]};
+`endif
 endmodule

@@ -42,5 +42,7 @@ module systolab_ram #(
       if (read_i) read_data_o <= memory[read_row_i[NEEDED-1:0]];
     end
 
+`ifdef VERILATOR
   wire [2*ROW_BITS-1:0] unused_rows = {write_row_i, read_row_i};
+`endif
 endmodule

@@ -137,5 +137,7 @@ module systolab_store #(
     bus_error_o <= {!clear_i && m_axi_bvalid && |m_axi_bresp, answered_index};
   end
 
+`ifdef VERILATOR
   wire [`SL_JOB] unused_job = job;
+`endif
 endmodule

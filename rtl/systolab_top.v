@@ -306,9 +306,11 @@ module systolab_top #(
       .index_i(counter_index), .count_o(counter)
   );
 
+`ifdef VERILATOR
   wire [4*8*WORD+1:0] unused_bits = {
     m_axi_bid, m_axi_rid, weight_data, parameter_data, residual_data, store_data
   };
+`endif
 
 `ifndef SYNTHESIS
   // For a bench to read by name at the clock's rising edge, with `counters.count_q`.

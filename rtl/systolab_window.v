@@ -72,6 +72,8 @@ module systolab_window #(
       .index_i(index_q), .report_i(outside_i), .report_o(outside_o)
   );
 
+`ifdef VERILATOR
   wire [`SL_JOB] unused_job = job_i;
   wire [8*WORD-1:0] unused_padding = padding[8*WORD+:8*WORD];
+`endif
 endmodule

@@ -1,7 +1,6 @@
 """Sweeps models over a space of targets."""
 
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -27,7 +26,7 @@ from systolab.reports.sweep.space import Space
 from systolab.reports.wording import setting
 from systolab.running import estimate, run, versions
 from systolab.sim.result import Result
-from systolab.testbench.tools import tool_environment
+from systolab.testbench.tools import locate
 
 Axis = str | int | float | Sequence[object]
 """One value, several joined by commas, or a sequence of them."""
@@ -167,7 +166,7 @@ def _stamp(source: str) -> int | None:
 
 
 def _fastest_simulator() -> Literal["icarus", "verilator"]:
-    return "verilator" if shutil.which("verilator", path=tool_environment()["PATH"]) else "icarus"
+    return "verilator" if locate("verilator") else "icarus"
 
 
 def _axis(values: Axis) -> str:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from systolab.compiler.discovery import load_backends
 from systolab.compiler.errors import CheckError
 from systolab.compiler.pipeline import compile_graph
+from systolab.compiler.program import Tensors
 from systolab.compiler.systolic.binary import Binary
 from systolab.compiler.target import Target
 from systolab.sim.functional import Values
 from systolab.testbench.driver import Driver
 from systolab.testbench.networks import random_network
-from systolab.testbench.programs import Inputs, check_program
+from systolab.testbench.programs import check_program
 from systolab.testbench.scoreboard import Scoreboard
 from systolab.testbench.simulators import Build, finish, simulate
 from systolab.testbench.streams import random_stream
@@ -34,7 +35,7 @@ def run_campaign(target: Target, seeds: Iterable[int], simulator: str) -> Campai
     with simulate(Build.of(simulator, target)) as running:
         driver = finish(Driver.attach(running, target))
 
-        async def run(binary: Binary, inputs: Inputs) -> Values:
+        async def run(binary: Binary, inputs: Tensors) -> Values:
             scoreboard = Scoreboard(binary, target)
             values = await scoreboard.check(driver, inputs)
             campaign.instructions += len(binary.instructions)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from systolab.compiler.errors import InputError
 from systolab.compiler.systolic.binary import Binary
 from systolab.compiler.systolic.isa import Store
 from systolab.compiler.tensor import Array
 from systolab.sim.functional import Values, footprints
 from systolab.testbench.hexadecimal import Table
-from systolab.testbench.port import Command, Port
+from systolab.testbench.port import Command, Port, Reply
 
 GUARD_BYTES = 4096  # junk after the code, which instruction fetch may read ahead into
 
@@ -48,7 +49,12 @@ class Memory:
             data = np.concatenate([head, data, await self.read(address + len(data), after)])
         words = data.reshape(-1, self.bus_bytes)[:, ::-1]
         (self.port.folder / "load.bin").write_bytes(words.tobytes())
-        await self.port.call(Command.LOAD, address // self.bus_bytes, len(words))
+        reply, room = await self.port.call(Command.LOAD, address // self.bus_bytes, len(words))
+        if reply is not Reply.DONE:
+            raise InputError(
+                f"the bench's memory has {room * self.bus_bytes:,} bytes, and "
+                f"{address - before + len(data):,} are needed"
+            )
 
     async def read(self, address: int, size: int) -> Array:
         """A byte that holds an X reads as 0."""

@@ -12,7 +12,7 @@ class Command(IntEnum):
     READ = 1  # (register's address) gives its value
     WRITE = 2  # (register's address, value)
     WAIT = 3  # (most cycles) for the interrupt; gives how many lines events.txt has ever had
-    LOAD = 4  # (first word, words) from load.bin
+    LOAD = 4  # (first word, words) from load.bin; PENDING and its size, if the memory is too small
     DUMP = 5  # (first word, words) to dump.hex
     TRACE = 6  # (first and last cycle of waves.vcd) begins events.txt, posts.txt and stores.txt
 

@@ -1,20 +1,17 @@
 """Holds a compiled program's starts of the device to the golden model."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 
 from systolab.compiler.errors import CheckError
-from systolab.compiler.program import Program
+from systolab.compiler.program import Program, Tensors
 from systolab.compiler.systolic.binary import Binary
-from systolab.compiler.tensor import Array
 from systolab.sim.comparison import Comparison
 from systolab.sim.functional import Values
 from systolab.sim.golden import evaluate
 
-Inputs = Mapping[str, Array]
-
 
 async def check_program(
-    program: Program, inputs: Inputs, run: Callable[[Binary, Inputs], Awaitable[Values]]
+    program: Program, inputs: Tensors, run: Callable[[Binary, Tensors], Awaitable[Values]]
 ) -> int:
     """Runs each start on golden inputs. Gives the number of values compared, on chip too."""
     golden, comparison = evaluate(program.graph, inputs), Comparison(program, [inputs])

@@ -39,6 +39,7 @@ TOOLS = {
     "verilator_coverage": Tool("reports line coverage", "--version", "verilator", "verilator"),
     "yosys": Tool("synthesises the RTL", "-V", "yosys", "yosys"),
     "make": Tool("builds Verilator's output", "--version", "make", "make"),
+    "cc": Tool("builds a library that speeds Icarus up", "--version", "gcc", "c-compiler"),
 }
 
 
@@ -59,12 +60,17 @@ def tool_environment() -> dict[str, str]:
     return {**os.environ, "PATH": path}
 
 
-def find_tool(name: str) -> Path:
+def locate(name: str) -> Path | None:
     found = shutil.which(name, path=tool_environment()["PATH"])
+    return Path(found).absolute() if found else None
+
+
+def find_tool(name: str) -> Path:
+    found = locate(name)
     if found is None:
         tool = TOOLS[name]
         raise ToolError(f"{name}, which {tool.purpose}, was not found. To get it, {tool.remedy}")
-    return Path(found).absolute()
+    return found
 
 
 def tool_version(name: str) -> str:

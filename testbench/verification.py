@@ -1,20 +1,20 @@
 """Runs a program's samples on the RTL, and holds each run to the two models."""
 
-import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+import loky
 import numpy as np
 
 from systolab.compiler.errors import CheckError, InputError
+from systolab.compiler.program import Tensors
 from systolab.compiler.systolic.binary import Binary
 from systolab.compiler.target import Target
-from systolab.compiler.tensor import Array
 from systolab.sim.functional import Values
 from systolab.sim.functional.checks import layer_name
 from systolab.sim.timing import Timing
@@ -33,8 +33,6 @@ CELL_CYCLES = {"icarus": 400_000, "verilator": 65_000_000}
 OVERHEAD_CELLS = 80
 SHARE_SECONDS = 5  # the least work that is worth a simulator of its own
 PROGRESS_SECONDS = 0.2
-
-Inputs = Mapping[str, Array]
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ def expected_seconds(target: Target, cycles: int, samples: int, simulation: Simu
 def verify(
     binary: Binary,
     target: Target,
-    samples: Sequence[Inputs],
+    samples: Sequence[Tensors],
     simulation: Simulation | None = None,
     *,
     timing: Timing | None = None,
@@ -129,7 +127,7 @@ class _Runs:
     """Each simulator, on a thread of its own, takes consecutive samples with no reset."""
 
     scoreboard: Scoreboard
-    samples: Sequence[Inputs]
+    samples: Sequence[Tensors]
     rate: float  # cycles a second
     verdicts: dict[int, Verdict] = field(default_factory=dict)
     timing: Timing | None = None
@@ -199,10 +197,6 @@ def _rate(target: Target, simulation: Simulation) -> float:
     return CELL_CYCLES[simulation.simulator] / (target.multipliers + OVERHEAD_CELLS)
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _shares(samples: int, seconds_each: float) -> list[range]:
-    count = max(1, min(_cores(), samples, int(samples * seconds_each / SHARE_SECONDS)))
+    count = max(1, min(loky.cpu_count(), samples, int(samples * seconds_each / SHARE_SECONDS)))
     return [range(samples * n // count, samples * (n + 1) // count) for n in range(count)]

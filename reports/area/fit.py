@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from systolab.compiler.errors import SystolabError
+from systolab.compiler.errors import CheckError, SystolabError
 from systolab.compiler.target_file import resolve_target
 from systolab.compiler.tensor import Array
 from systolab.reports.area.library import load_library
@@ -103,9 +103,11 @@ def main() -> int:
         print(f"{role:9}{area.total_um2:12,.0f}{error:+8.1%}{logic_error:+10.1%}  {settings}")
         figures = {"logic_um2": round(area.logic_um2), "sram_bits": area.sram_bits}
         runs.append({"settings": settings, "held_out": held_out, **figures})
+    if worst > TOLERANCE:
+        raise CheckError(f"the model misses a held-out design by {worst:.1%}, and was not saved")
     about = {"format": FORMAT, "origin": MARK, "yosys": areas[FITTED[0]].yosys}
     write_file(options.out, json.dumps({**about, **asdict(model), "runs": runs}, indent=1) + "\n")
-    return int(worst > TOLERANCE)
+    return 0
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """The RTL on a Lattice ECP5: resources from Yosys, and a clock rate from nextpnr."""
 
 import json
-import shutil
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from systolab.compiler.errors import InputError, ToolError
 from systolab.compiler.target import Target
 from systolab.reports.area.yosys import instances, map_whole, workspace
 from systolab.rtl.sources import TOP
-from systolab.testbench.tools import run_tool, tool_environment
+from systolab.testbench.tools import locate, run_tool
 
 DEVICE = "LFE5U-85F"
 CAPACITY = {"luts": 83_640, "flip_flops": 83_640, "block_rams": 208, "multipliers": 156}
@@ -72,9 +71,9 @@ def implement(target: Target, *, rtl: Path | None = None, route: bool = False) -
         return _routed(fpga, nextpnr, folder)
 
 
-def _find_nextpnr() -> str:
+def _find_nextpnr() -> Path:
     for name in _NEXTPNR:
-        if found := shutil.which(name, path=tool_environment()["PATH"]):
+        if found := locate(name):
             return found
     raise ToolError(
         "nextpnr-ecp5, which finds the clock rate, was not found. To get it, run "
@@ -82,7 +81,7 @@ def _find_nextpnr() -> str:
     )
 
 
-def _routed(fpga: Fpga, nextpnr: str, folder: Path) -> Fpga:
+def _routed(fpga: Fpga, nextpnr: Path, folder: Path) -> Fpga:
     options = f"--85k --out-of-context --freq {GOAL_MHZ} --timing-allow-fail --seed 1 --quiet"
     run_tool([nextpnr, *options.split(), "--json", "design.json", "--report", "route.json"], folder)
     report = json.loads((folder / "route.json").read_text())

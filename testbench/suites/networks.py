@@ -3,12 +3,13 @@
 from systolab.compiler.discovery import load_backends
 from systolab.compiler.graph.ir import Graph
 from systolab.compiler.pipeline import compile_graph
+from systolab.compiler.program import Tensors
 from systolab.testbench.networks import FILTERS, random_network
-from systolab.testbench.programs import Inputs, check_program
+from systolab.testbench.programs import check_program
 from systolab.testbench.suites.scene import Scene, named, scenario
 
 
-async def check_graph(scene: Scene, graph: Graph, inputs: Inputs, name: str) -> int:
+async def check_graph(scene: Scene, graph: Graph, inputs: Tensors, name: str) -> int:
     """Gives the number of values that were held to the golden model."""
     with named(name):
         program = compile_graph(graph, scene.target, load_backends())

@@ -172,7 +172,12 @@ module systolab_bench #(
             answer(DONE, command_i == READ ? host_rdata : 0);
           else if (age == REGISTER_CYCLES) answer(PENDING, 0);
         end
-        LOAD: begin
+        LOAD:
+`ifndef VERILATOR
+        if (first_i + second_i > MEMORY_WORDS) answer(PENDING, MEMORY_WORDS);
+        else
+`endif
+        begin
           memory.load(first_i, second_i);
           answer(DONE, 0);
         end

@@ -17,7 +17,7 @@ from systolab.sim.functional import execute
 from systolab.testbench.tools import tool_environment
 from systolab.testbench.verification import Simulation, verify
 
-LIVE = ".live_i(fold_rows[r+c] > ROW"
+LIVE = ".live_i(g_diagonal[r+c].fold_rows > ROW"
 DEAD_CELL = ("array", LIVE, f"{LIVE} && !(r == 2 && c == 3)")
 NEXT_TILE = "tile_output_q + (COLS[25:0] << element)"
 STORE_ENDS = "end_o <= !clear_i && m_axi_bvalid && answered_last;"
@@ -169,7 +169,7 @@ def command(tmp_path, rtl, *more):
 
 def test_a_pass_is_not_remembered_once_the_cell_is_edited(edited_rtl, tmp_path):
     assert command(tmp_path, edited_rtl()) == 0
-    assert command(tmp_path, edited_rtl(("cell", "act_i) * weight_q;", "act_i) * 0;"))) == 1
+    assert command(tmp_path, edited_rtl(("cell", "sum_i + act_i * weight_q;", "sum_i;"))) == 1
     assert systolab.load_result(tmp_path / "out").status == "fail"
 
 

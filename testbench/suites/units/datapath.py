@@ -18,24 +18,26 @@ async def cell(pins: Pins, target: Target, random: Random) -> None:
     act_bits, sum_bits = pins.parameters["ACT_BITS"], pins.parameters["SUM_BITS"]
     shadow = weight = 0
     products: deque[int | None] = deque([None] * (target.cell_latency - 1))
-    for _ in range(2 + target.cell_latency):
-        await pins.cycle(clk=0, shift=1, shadow=0, swap=1, live=0, valid=0)
+    await pins.cycle(clk=0, active=1, plain=0, shift=1, shadow=0, swap=1, live=0)
+    for _ in range(target.cell_latency):
+        await pins.cycle(active=0)
     for _ in range(300 * pins.effort):
-        i = {name: chance(random, 0.8) for name in ("shift", "live", "valid")}
-        i |= {name: chance(random, 0.3) for name in ("swap", "depthwise")}
+        i = {name: chance(random, 0.8) for name in ("shift", "live", "active")}
+        i |= {name: chance(random, 0.3) for name in ("swap", "depthwise", "plain")}
         i |= {name: number(random, act_bits) for name in ("act", "pixel")}
         i |= {"shadow": number(random, 9), "sum": number(random, sum_bits)}
         await pins.cycle(**i, nibble=(nibble := random.randrange(4)))
         await pins.drive()
-        products.append(i["pixel" if i["depthwise"] else "act"] * weight if i["valid"] else None)
+        products.append(i["act"] * weight if i["active"] else None)
         if (product := products.popleft()) is not None:
             pins.expect(sum=i["sum"] + product)
-        if i["valid"]:
-            pins.expect(act=i["act"])
-        if i["swap"]:
+        heeded = i["active"] and not i["plain"]
+        if i["active"]:
+            pins.expect(act=i["pixel" if heeded and i["depthwise"] else "act"])
+        if heeded and i["swap"]:
             packed = nibble & 1 and "int4" in target.extensions
             weight = i["live"] * (signed(shadow >> 4 * (nibble >> 1), 4) if packed else shadow)
-        shadow = i["shadow"] if i["shift"] else shadow
+        shadow = i["shadow"] if heeded and i["shift"] else shadow
         pins.expect(shadow=shadow)
 
 
