@@ -148,7 +148,7 @@ def _confirmed(estimate: Outcome, run: Outcome) -> Outcome:
     if run.cycles is not None:
         return run
     if run.status == "illegal":
-        return replace(estimate, reason=f"it cannot run on the RTL: {run.reason}")
+        return replace(estimate, status="error", reason=f"it cannot run on the RTL: {run.reason}")
     return replace(estimate, status=run.status, reason=run.reason)
 
 

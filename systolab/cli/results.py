@@ -14,6 +14,7 @@ from systolab.reports.wording import dimension, figures, percent
 from systolab.sim.result import LayerResult, Result
 from systolab.sim.result_files import PLOT, check_result_folder, clear_result, save_result
 
+RTL_FILES = ("failure", "waves.vcd")  # the bench is slow to import, so look for these first
 MOST_ROWS = 200
 MOST_PREDICTIONS = 10
 
@@ -26,6 +27,10 @@ def produce(options: Namespace, work: Callable[[Path], Result]) -> int:
     clear_figures(folder)
     energy = load_energy_table(vars(options).get("energy"))
     result = work(folder)
+    if result.engine == "model" and any((folder / name).exists() for name in RTL_FILES):
+        from systolab.testbench.diagnosis import clear_diagnosis
+
+        clear_diagnosis(folder, None)
     provenance = {"command": options.command_line, "seed": options.seed, **result.provenance}
     result = replace(result, provenance=provenance)
     files = [("Result", save_result(result, folder))]

@@ -168,3 +168,10 @@ def test_a_models_weights_in_other_files_travel_and_count_as_the_model(tmp_path,
         assert len(finished_points(Path("out"))) == points
     moved = Parcel.of(Path("models/net.onnx"), systolab.load("models/net.onnx").data_files).unpack()
     assert moved.with_name("weights.bin").read_bytes() == weights.tobytes()
+
+
+def test_a_confirmation_that_cannot_run_is_a_failure(tmp_path):
+    (empty := tmp_path / "empty").mkdir()
+    options = {"dim": [4], "confirm": 1, "on": "icarus", "jobs": 1, "out": tmp_path / "out"}
+    (point,) = systolab.sweep("gemm:m=2,n=3,k=4", rtl=empty, **options).failed
+    assert "it cannot run on the RTL" in point.outcome.reason

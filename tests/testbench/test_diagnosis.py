@@ -171,6 +171,9 @@ def test_a_pass_is_not_remembered_once_the_cell_is_edited(edited_rtl, tmp_path):
     assert command(tmp_path, edited_rtl()) == 0
     assert command(tmp_path, edited_rtl(("cell", "sum_i + act_i * weight_q;", "sum_i;"))) == 1
     assert systolab.load_result(tmp_path / "out").status == "fail"
+    assert (tmp_path / "out/failure").exists()
+    assert main(["estimate", "gemm:m=5,n=6,k=9", "--no-report", "--out", f"{tmp_path}/out"]) == 0
+    assert not (tmp_path / "out/failure").exists()
 
 
 @pytest.mark.parametrize("edits", [SLOW_STORE, [ENDLESS_COMPUTE]], ids=["slower", "hang"])
