@@ -193,6 +193,8 @@ module systolab_array #(
   assign sums_o = g_edge[COLS-1].sums_q;
 
 `ifdef VERILATOR
-  wire [ROWS+16:0] unused_ends = {filtering_i, pixel_q[8*COLS-1-:8], load_q[(ROWS+8)*COLS-1-:ROWS+8]};
+  wire [ROWS+16:0] unused_ends = {
+    filtering_i, pixel_q[8*COLS-1-:8], load_q[(ROWS+8)*COLS-1-:ROWS+8]
+  };
 `endif
 endmodule

@@ -7,6 +7,7 @@ module systolab_bursts #(
 ) (
     input  wire           clk_i,
     input  wire           clear_i,
+    input  wire           due_i,
     input  wire           start_i,
     input  wire [`SL_JOB] job_i,
     output reg  [`SL_JOB] job_o,
@@ -48,9 +49,9 @@ module systolab_bursts #(
   assign last_o = ends_run && ends_plane && planes_q == 16'd1;
 
   always @(posedge clk_i) begin
-    if (start_i) begin
+    if (due_i && !valid_o) begin
       job_o <= job_i;
-      valid_o <= 1'b1;
+      valid_o <= start_i;
       {external_q, external_line_q, external_plane_q} <= {3{job_i[`SL_TRANSFER_EXTERNAL]}};
       {local_o, local_line_q, local_plane_q} <= {3{2'd0, job_i[`SL_TRANSFER_LOCAL]}};
       left_q <= job_i[`SL_TRANSFER_LENGTH];

@@ -23,6 +23,7 @@ module systolab_compute #(
 ) (
     input  wire                     clk_i,
     input  wire                     clear_i,
+    input  wire                     due_i,
     input  wire                     start_i,
     input  wire [          `SL_JOB] job_i,
     input  wire                     busy_i,            // a job is in flight
@@ -71,7 +72,8 @@ module systolab_compute #(
   assign weight_address_o = weight_address[23:0];
 
   systolab_folds #(.ROWS(ROWS), .COLS(COLS), .TAPS(TAPS), .INT4(INT4)) folds (
-      .clk_i(clk_i), .clear_i(clear_i), .start_i(start_i), .job_i(job_i), .ready_o(ready_o),
+      .clk_i(clk_i), .clear_i(clear_i),
+      .due_i(due_i), .start_i(start_i), .job_i(job_i), .ready_o(ready_o),
       .read_o(weight_read_o), .address_o(weight_address), .shift_o(shift), .weight_zp_o(weight_zp),
       .offer_o(offer), .take_i(take), .job_o(fold_job), .v_o(fold_v), .h_o(fold_h),
       .rows_o(fold_rows), .columns_o(weight_bytes_o), .nibble_o(nibble),
@@ -79,7 +81,7 @@ module systolab_compute #(
   );
 
   systolab_bounds #(.SIZE(WEIGHT_BYTES)) weight_bounds (
-      .clk_i(clk_i), .clear_i(clear_i), .valid_i(weight_read_o),
+      .clk_i(clk_i), .clear_i(clear_i), .enable_i(busy_i), .valid_i(weight_read_o),
       .first_i(weight_address), .count_i({3'd0, weight_bytes_o}), .banks_i(16'hffff),
       .index_i(fold_job[`SL_INDEX]), .report_i(25'd0), .report_o(outside_weights)
   );
@@ -121,7 +123,7 @@ module systolab_compute #(
   );
 
   systolab_bounds #(.SIZE(ACC_ROWS), .BANK_SIZE(ACC_BANK_ROWS)) row_bounds (
-      .clk_i(clk_i), .clear_i(clear_i), .valid_i(sum),
+      .clk_i(clk_i), .clear_i(clear_i), .enable_i(busy_i), .valid_i(sum),
       .first_i({8'd0, row}), .count_i(13'd1), .banks_i({8'd0, job[`SL_ACC_BANKS]}),
       .index_i(job[`SL_INDEX]), .report_i(outside_weights), .report_o(outside_rows)
   );

@@ -15,15 +15,13 @@ module systolab_control (
     input  wire [`SL_REPORT] bus_error_i,
     input  wire              fetch_error_i,
     input  wire [`SL_REPORT] deadlock_i,
-    output wire              clear_o,        // holds the units in their idle state
+    output reg               clear_o,        // holds the units in their idle state
     output reg               busy_o,
     output reg               done_o,
     output reg  [       2:0] fault_o,
     output reg  [      31:0] fault_index_o
 );
   localparam [31:0] NO_INDEX = 32'hffff_ffff;
-
-  reg running_q;
 
   wire [34:0] fault =
       fetch_error_i           ? {`SL_FAULT_BUS, NO_INDEX} :
@@ -34,16 +32,14 @@ module systolab_control (
       start_i                 ? {`SL_FAULT_START_WHILE_BUSY, NO_INDEX} :
                                 {`SL_FAULT_NONE, NO_INDEX};
 
-  assign clear_o = rst_i || !running_q;
-
   always @(posedge clk_i)
     if (rst_i || start_i && !busy_o) begin
-      {running_q, busy_o, done_o} <= {!rst_i, !rst_i, 1'b0};
+      {clear_o, busy_o, done_o} <= {rst_i, !rst_i, 1'b0};
       {fault_o, fault_index_o} <= {`SL_FAULT_NONE, NO_INDEX};
-    end else if (running_q) begin
+    end else if (!clear_o) begin
       {fault_o, fault_index_o} <= fault;
-      if (finished_i) {running_q, busy_o, done_o} <= 3'b001;
-      else if (fault[34:32] != `SL_FAULT_NONE) running_q <= 1'b0;
+      if (finished_i) {clear_o, busy_o, done_o} <= 3'b101;
+      else if (fault[34:32] != `SL_FAULT_NONE) clear_o <= 1'b1;
     end else if (busy_o && bus_idle_i) {busy_o, done_o} <= 2'b01;
     else if (acknowledge_i) done_o <= 1'b0;
 endmodule

@@ -1,7 +1,8 @@
 `include "systolab.vh"
 
 // Counts a run's cycles, each under the first cause that holds in it, and its events.
-// An amount is 0 in a cycle without its event.
+// An amount is 0 in a cycle without its event. Amounts come from all over the block, so they are
+// registered first: every count but that of cycles is a cycle behind.
 module systolab_counters (
     input  wire        clk_i,
     input  wire        clear_i,
@@ -70,14 +71,19 @@ module systolab_counters (
     end
 
     for (i = 0; i < `SL_COUNTERS; i = i + 1) begin : g_counter
+      reg [19:0] late_q;
       reg [47:0] total_q;
 
-      wire changes = clear_i || running_i && amount[i] != 20'd0;
+      wire [19:0] step = i == `SL_COUNTER_CYCLES ? {19'd0, running_i} : late_q;
+      wire [19:0] counted = running_i && !clear_i ? amount[i] : 20'd0;
+      wire changes = clear_i || step != 20'd0;
 
       assign count_q[i] = total_q;
 
-      always @(posedge clk_i)
-        if (changes) total_q <= clear_i ? 48'd0 : total_q + {28'd0, amount[i]};
+      always @(posedge clk_i) begin
+        late_q <= counted;
+        if (changes) total_q <= clear_i ? 48'd0 : total_q + {28'd0, step};
+      end
     end
   endgenerate
 endmodule

@@ -2,6 +2,7 @@
 
 // Deals the program into the units' queues, one instruction a cycle, and starts their heads.
 // A head starts when no other unit holds a port that it names; in a tie the lower unit wins.
+// A ready unit copies a head that is due, so a start, which settles late, moves few registers.
 // Four-bit signals have one bit for each unit.
 module systolab_dispatch #(
     parameter TAPS = 3,
@@ -17,6 +18,7 @@ module systolab_dispatch #(
     output wire              take_o,
     input  wire              all_taken_i,
     input  wire [       3:0] ready_i,
+    output wire [       3:0] due_o,
     output wire [       3:0] start_o,
     input  wire [       3:0] end_i,
     output wire [       3:0] busy_o,
@@ -30,11 +32,12 @@ module systolab_dispatch #(
     output wire [`SL_REPORT] deadlock_o
 );
   wire legal;
-  wire [3:0] unit, full, empty, starved, due, free;
+  wire [3:0] unit, full, empty, starved, blocked;
+  wire [15:0] clashes;  // at 4 u + v: the heads of units u and v name a port in common
   wire [95:0] ended;
   wire [`SL_JOB] head[0:3];
   wire [39:0] ports[0:3];
-  wire [39:0] held[0:3];
+  wire [39:0] kept[0:3];
 
   systolab_decode #(
       .TAPS(TAPS), .LINES(LINES), .INT4(INT4), .INT16(INT16), .DOUBLEROUND(DOUBLEROUND)
@@ -44,32 +47,42 @@ module systolab_dispatch #(
 
   assign take_o = valid_i && (unit & full) == 4'd0;
 
-  always @(posedge clk_i) illegal_o <= {valid_i && !legal && !clear_i, job_i[`SL_INDEX]};
+  // Ports are compared a cycle ahead, as waits are: a head that is due was the head then too.
+  reg [3:0] blocked_q;
+  reg [15:0] clashes_q;
 
-  genvar u;
+  always @(posedge clk_i) begin
+    illegal_o <= {valid_i && !legal && !clear_i, job_i[`SL_INDEX]};
+    blocked_q <= blocked;
+    clashes_q <= clashes;
+  end
+
+  genvar u, v;
   generate
     for (u = 0; u < 4; u = u + 1) begin : g_unit
-      assign free[u] = (ports[u] & (held[(u+1)%4] | held[(u+2)%4] | held[(u+3)%4])) == 40'd0;
+      for (v = 0; v < 4; v = v + 1) begin : g_other
+        assign clashes[4*u+v] = u != v && |(ports[u] & ports[v]);
+      end
+
+      assign blocked[u] = |(ports[u] & (kept[(u+1)%4] | kept[(u+2)%4] | kept[(u+3)%4])) ||
+                          |(start_o & clashes[4*u+:4]);
 
       systolab_issue issue (
           .clk_i(clk_i), .clear_i(clear_i),
           .push_i(take_o && unit[u]), .job_i(job_i), .full_o(full[u]), .empty_o(empty[u]),
           .job_o(head[u]), .ports_o(ports[u]),
-          .ended_i(ended), .starved_o(starved[u]), .due_o(due[u]),
+          .ended_i(ended), .starved_o(starved[u]), .due_o(due_o[u]),
           .start_i(start_o[u]), .end_i(end_i[u]),
-          .busy_o(busy_o[u]), .held_o(held[u]), .ended_o(ended[24*u+:24])
+          .busy_o(busy_o[u]), .kept_o(kept[u]), .ended_o(ended[24*u+:24])
       );
     end
   endgenerate
 
-  wire [3:0] able = clear_i ? 4'd0 : due & ready_i & free;
+  wire [3:0] able = clear_i ? 4'd0 : due_o & ready_i & ~blocked_q;
   wire start0 = able[0];
-  wire start1 = able[1] && !(start0 && |(ports[1] & ports[0]));
-  wire start2 = able[2] && !(start0 && |(ports[2] & ports[0]))
-                        && !(start1 && |(ports[2] & ports[1]));
-  wire start3 = able[3] && !(start0 && |(ports[3] & ports[0]))
-                        && !(start1 && |(ports[3] & ports[1]))
-                        && !(start2 && |(ports[3] & ports[2]));
+  wire start1 = able[1] && (clashes_q[4+:4] & {3'd0, start0}) == 4'd0;
+  wire start2 = able[2] && (clashes_q[8+:4] & {2'd0, start1, start0}) == 4'd0;
+  wire start3 = able[3] && (clashes_q[12+:4] & {1'd0, start2, start1, start0}) == 4'd0;
 
   assign start_o = {start3, start2, start1, start0};
   assign load_job_o = head[`SL_UNIT_LOAD];
@@ -96,6 +109,6 @@ module systolab_dispatch #(
   end
 
 `ifdef VERILATOR
-  wire [3:0] unused_starved = starved;
+  wire [7:0] unused_bits = {starved, clashes_q[3:0]};
 `endif
 endmodule

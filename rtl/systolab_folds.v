@@ -12,6 +12,7 @@ module systolab_folds #(
 ) (
     input  wire            clk_i,
     input  wire            clear_i,
+    input  wire            due_i,
     input  wire            start_i,
     input  wire [ `SL_JOB] job_i,
     output wire            ready_o,
@@ -76,9 +77,9 @@ module systolab_folds #(
       address_o <= address_o + {16'd0, columns_o};
       line_q <= line_q + 10'd1;
     end
-    if (start_i) begin
+    if (due_i && !valid_q) begin
       job_o <= job_i;
-      {valid_q, high_q, first_o, opens_tile_o} <= 4'b1011;
+      {valid_q, high_q, first_o, opens_tile_o} <= {start_i, 3'b011};
       {line_q, tap_y_q, tap_x_q} <= {10'd1, 8'd1, 8'd1};
       address_o <= {
         2'd0, job_i[`SL_OPCODE] == `SL_CONV ? job_i[`SL_CONV_WEIGHTS] : job_i[`SL_DEPTHWISE_WEIGHTS]

@@ -17,19 +17,23 @@ module systolab_issue (
     output wire           due_o,      // the head may start, if its unit and its ports are free
     input  wire           start_i,
     input  wire           end_i,
-    output wire           busy_o,     // from the cycle after a start to that of its end
-    output wire [   39:0] held_o,     // likewise
+    output reg            busy_o,     // from the cycle after a start to that of its end
+    output wire [   39:0] kept_o,     // the ports of the jobs in flight, but for one that ends
     output reg  [   23:0] ended_o
 );
   localparam SLOTS = `SL_JOBS_IN_FLIGHT;
   localparam SLOT_BITS = $clog2(SLOTS);
+  localparam FRONT = 160;  // these bits of a job hold its waits and its banks
 
-  reg met_q;
-  reg [SLOT_BITS:0] started_q;
+  reg met_q, started_q;
+  reg [SLOTS-1:0] used_q;
+  reg [SLOT_BITS-1:0] next_q;
   reg [40*SLOTS-1:0] slots_q;
 
   wire valid;
-  wire [SLOT_BITS:0] in_flight = started_q - ended_o[SLOT_BITS:0];
+  wire [2:0] unused_flags;
+  wire [SLOTS-1:0] starting = {{SLOTS - 1{1'b0}}, start_i} << next_q;
+  wire [SLOTS-1:0] staying = used_q & ~({{SLOTS - 1{1'b0}}, end_i} << ended_o[SLOT_BITS-1:0]);
   wire loaded = ended_i[24*`SL_UNIT_LOAD+:24] >= {2'd0, job_o[`SL_WAIT_LOAD]};
   wire met = valid && loaded &&
       ended_i[24*`SL_UNIT_COMPUTE+:24] >= {2'd0, job_o[`SL_WAIT_COMPUTE]} &&
@@ -38,36 +42,44 @@ module systolab_issue (
 
   function [39:0] union_of;
     input [40*SLOTS-1:0] slots;
+    input [SLOTS-1:0] chosen;
     integer slot;
     begin
       union_of = 40'd0;
-      for (slot = 0; slot < SLOTS; slot = slot + 1) union_of = union_of | slots[40*slot+:40];
+      for (slot = 0; slot < SLOTS; slot = slot + 1)
+        if (chosen[slot]) union_of = union_of | slots[40*slot+:40];
     end
   endfunction
 
   assign ports_o = {job_o[`SL_ACC_BANKS], job_o[`SL_WRITE_BANKS], job_o[`SL_READ_BANKS]};
   assign starved_o = valid && !loaded;
-  assign due_o = met_q && !in_flight[SLOT_BITS];
-  assign busy_o = in_flight != 0;
-  assign held_o = union_of(slots_q);
+  assign due_o = met_q && !(&used_q);
+  assign kept_o = union_of(slots_q, staying);
 
   integer i;
   always @(posedge clk_i)
-    if (clear_i) {met_q, started_q, ended_o, slots_q} <= 0;
+    if (clear_i) {met_q, started_q, busy_o, used_q, next_q, ended_o} <= 0;
     else begin
-      met_q <= met && !start_i;
-      if (start_i || end_i) begin
-        if (start_i) started_q <= started_q + 1'b1;
-        if (end_i) ended_o <= ended_o + 24'd1;
+      {met_q, started_q} <= {met && !start_i, start_i};
+      if (start_i || end_i) {busy_o, used_q} <= {start_i || |staying, starting | staying};
+      if (start_i) next_q <= next_q + 1'b1;
+      if (end_i) ended_o <= ended_o + 24'd1;
+      if (due_o)
         for (i = 0; i < SLOTS; i = i + 1)
-          if (start_i && started_q[SLOT_BITS-1:0] == i[SLOT_BITS-1:0]) slots_q[40*i+:40] <= ports_o;
-          else if (end_i && ended_o[SLOT_BITS-1:0] == i[SLOT_BITS-1:0]) slots_q[40*i+:40] <= 40'd0;
-      end
+          if (next_q == i[SLOT_BITS-1:0]) slots_q[40*i+:40] <= ports_o;
     end
 
-  systolab_fifo #(.WIDTH(536), .DEPTH(`SL_QUEUE_DEPTH)) queue (
+  // The next job's front is compared in the cycle after a start. The rest can follow a cycle later.
+  systolab_fifo #(.WIDTH(FRONT), .DEPTH(`SL_QUEUE_DEPTH)) fronts (
       .clk_i(clk_i), .clear_i(clear_i),
-      .push_i(push_i), .data_i(job_i), .full_o(full_o), .empty_o(empty_o),
-      .valid_o(valid), .head_o(job_o), .pop_i(start_i)
+      .push_i(push_i), .data_i(job_i[FRONT-1:0]), .full_o(full_o), .empty_o(empty_o),
+      .valid_o(valid), .head_o(job_o[FRONT-1:0]), .pop_i(start_i)
+  );
+
+  systolab_fifo #(.WIDTH(536 - FRONT), .DEPTH(`SL_QUEUE_DEPTH)) backs (
+      .clk_i(clk_i), .clear_i(clear_i),
+      .push_i(push_i), .data_i(job_i[535:FRONT]),
+      .full_o(unused_flags[0]), .empty_o(unused_flags[1]),
+      .valid_o(unused_flags[2]), .head_o(job_o[535:FRONT]), .pop_i(started_q)
   );
 endmodule

@@ -11,6 +11,7 @@ module systolab_load #(
 ) (
     input  wire              clk_i,
     input  wire              clear_i,
+    input  wire              due_i,
     input  wire              start_i,
     input  wire [   `SL_JOB] job_i,
     output wire              ready_o,
@@ -42,7 +43,8 @@ module systolab_load #(
   assign tag_o = {job[`SL_INDEX], last, space, address[23:0], first_lane, last_lane};
 
   systolab_bursts #(.BUS_BYTES(BUS_BYTES)) bursts (
-      .clk_i(clk_i), .clear_i(clear_i), .start_i(start_i), .job_i(job_i), .job_o(job),
+      .clk_i(clk_i), .clear_i(clear_i),
+      .due_i(due_i), .start_i(start_i), .job_i(job_i), .job_o(job),
       .valid_o(request_o), .grant_i(grant_i), .external_o(external_o),
       .more_beats_o(more_beats_o), .first_lane_o(first_lane), .last_lane_o(last_lane),
       .local_o(address), .bytes_o(bytes), .last_o(last)
@@ -51,19 +53,22 @@ module systolab_load #(
   wire [`SL_REPORT] outside_scratchpad, outside_weights;
 
   systolab_bounds #(.SIZE(SCRATCHPAD_BYTES), .BANK_SIZE(BANK_BYTES)) scratchpad_bounds (
-      .clk_i(clk_i), .clear_i(clear_i), .valid_i(request_o && space == `SL_SPACE_SCRATCHPAD),
+      .clk_i(clk_i), .clear_i(clear_i),
+      .enable_i(request_o), .valid_i(request_o && space == `SL_SPACE_SCRATCHPAD),
       .first_i(address), .count_i(bytes), .banks_i(job[`SL_WRITE_BANKS]),
       .index_i(job[`SL_INDEX]), .report_i(25'd0), .report_o(outside_scratchpad)
   );
 
   systolab_bounds #(.SIZE(WEIGHT_BYTES)) weight_bounds (
-      .clk_i(clk_i), .clear_i(clear_i), .valid_i(request_o && space == `SL_SPACE_WEIGHTS),
+      .clk_i(clk_i), .clear_i(clear_i),
+      .enable_i(request_o), .valid_i(request_o && space == `SL_SPACE_WEIGHTS),
       .first_i(address), .count_i(bytes), .banks_i(16'hffff),
       .index_i(job[`SL_INDEX]), .report_i(outside_scratchpad), .report_o(outside_weights)
   );
 
   systolab_bounds #(.SIZE(PARAMETER_BYTES)) parameter_bounds (
-      .clk_i(clk_i), .clear_i(clear_i), .valid_i(request_o && space == `SL_SPACE_PARAMETERS),
+      .clk_i(clk_i), .clear_i(clear_i),
+      .enable_i(request_o), .valid_i(request_o && space == `SL_SPACE_PARAMETERS),
       .first_i(address), .count_i(bytes), .banks_i(16'hffff),
       .index_i(job[`SL_INDEX]), .report_i(outside_weights), .report_o(outside_o)
   );

@@ -9,10 +9,11 @@ module systolab_outputs #(
 ) (
     input  wire           clk_i,
     input  wire           clear_i,
+    input  wire           due_i,         // only while the unit is idle
     input  wire           start_i,
     input  wire [`SL_JOB] job_i,
     output reg  [`SL_JOB] job_o,
-    output wire [    9:0] columns_o,
+    output reg  [    9:0] columns_o,
     output wire           plane_o,       // a plane of `columns_o` bytes
     output reg  [    8:0] planes_o,      // left, with this one
     output reg  [   25:0] parameters_o,
@@ -27,7 +28,8 @@ module systolab_outputs #(
   localparam BIAS_PLANES = ACC_BITS / 8;
 
   reg busy_q;
-  reg [15:0] channels_q;  // left, with this tile's
+  reg [15:0] channels_q;  // left, after this tile's
+  reg [12:0] left_q;  // bytes of the vector
   reg [15:0] x_q, y_q;  // counted from 1
   reg [25:0] tile_output_q, line_output_q, pixel_output_q, tile_residual_q, line_residual_q;
 
@@ -37,11 +39,18 @@ module systolab_outputs #(
     planes = (biased ? BIAS_PLANES[8:0] : 9'd0) + (per_channel ? `SL_SCALE_PLANES : 9'd0);
   endfunction
 
+  // `channels_q`, `columns_o` and `left_q` for the first tile of so many channels.
+  function [38:0] tile;
+    input [15:0] channels;
+    input [1:0] size;
+    if (channels <= COLS[15:0]) tile = {16'd0, channels[9:0], {3'd0, channels[9:0]} << size};
+    else tile = {channels - COLS[15:0], COLS[9:0], COLS[12:0] << size};
+  endfunction
+
   wire fills_table = job_o[`SL_OPCODE] == `SL_TABLE;
   wire [1:0] element = job_o[`SL_POST_ELEMENT];
-  wire last_tile = channels_q <= COLS[15:0];
-  wire [12:0] left = ({3'd0, columns_o} << element) - ({10'd0, word_o} << $clog2(WORD));
-  wire ends_vector = left <= WORD[12:0];
+  wire last_tile = channels_q == 16'd0;
+  wire ends_vector = left_q <= WORD[12:0];
   wire ends_line = x_q == job_o[`SL_POST_WIDTH];
   wire ends_tile = ends_line && y_q == job_o[`SL_POST_HEIGHT];
 
@@ -54,23 +63,22 @@ module systolab_outputs #(
       ends_line ? line_residual_q + {2'd0, job_o[`SL_POST_RESIDUAL_Y]} :
                   residual_o + {2'd0, job_o[`SL_POST_RESIDUAL_X]};
 
-  assign columns_o = last_tile ? channels_q[9:0] : COLS[9:0];
   assign plane_o = busy_q && planes_o != 9'd0;
   assign request_o = busy_q && planes_o == 9'd0;
-  assign bytes_o = ends_vector ? left[9:0] : WORD[9:0];
+  assign bytes_o = ends_vector ? left_q[9:0] : WORD[9:0];
   assign last_o = fills_table ? plane_o && planes_o == 9'd1
                               : request_o && ends_vector && ends_tile && last_tile;
 
   always @(posedge clk_i) begin
-    if (start_i) begin
+    if (due_i) begin
       job_o  <= job_i;
-      busy_q <= job_i[`SL_OPCODE] != `SL_MIX;
+      busy_q <= start_i && job_i[`SL_OPCODE] != `SL_MIX;
       if (job_i[`SL_OPCODE] == `SL_TABLE) begin
-        channels_q <= 16'd1;
+        columns_o <= 10'd1;
         planes_o <= `SL_TABLE_BYTES;
         parameters_o <= {2'd0, job_i[`SL_TABLE_PARAMETERS]};
       end else begin
-        channels_q <= job_i[`SL_POST_CHANNELS];
+        {channels_q, columns_o, left_q} <= tile(job_i[`SL_POST_CHANNELS], job_i[`SL_POST_ELEMENT]);
         planes_o <= planes(job_i[`SL_POST_BIASED], job_i[`SL_POST_PER_CHANNEL]);
         parameters_o <= {2'd0, job_i[`SL_POST_PARAMETERS]};
       end
@@ -83,9 +91,11 @@ module systolab_outputs #(
       parameters_o <= parameters_o + {16'd0, columns_o};
     end else if (request_o && !ends_vector) begin
       word_o   <= word_o + 3'd1;
+      left_q   <= left_q - WORD[12:0];
       output_o <= output_o + WORD[25:0];
     end else if (request_o) begin
       word_o <= 3'd0;
+      left_q <= {3'd0, columns_o} << element;
       row_o <= row_o + 18'd1;
       x_q <= ends_line ? 16'd1 : x_q + 16'd1;
       {output_o, pixel_output_q, residual_o} <= {next_output, next_output, next_residual};
@@ -95,7 +105,7 @@ module systolab_outputs #(
       end
       if (ends_tile) begin
         {tile_output_q, tile_residual_q} <= {next_output, next_residual};
-        channels_q <= channels_q - COLS[15:0];
+        {channels_q, columns_o, left_q} <= tile(channels_q, element);
         planes_o <= planes(job_o[`SL_POST_BIASED], job_o[`SL_POST_PER_CHANNEL]);
       end
     end

@@ -18,6 +18,7 @@ module systolab_post #(
 ) (
     input  wire                     clk_i,
     input  wire                     clear_i,
+    input  wire                     due_i,
     input  wire                     start_i,
     input  wire [          `SL_JOB] job_i,
     input  wire                     busy_i,               // a job is in flight
@@ -50,8 +51,10 @@ module systolab_post #(
   wire last;
   wire [`SL_REPORT] outside_parameters, outside_rows, outside_residual;
 
+  reg enable_q;  // a Post is in flight
+
+  wire copies = due_i && !busy_i;
   wire fills_table = job[`SL_OPCODE] == `SL_TABLE;
-  wire enable = busy_i && job[`SL_OPCODE] == `SL_POST;
   wire add = job[`SL_POST_ADD];
   wire lookup = job[`SL_POST_LOOKUP];
   wire [1:0] element = job[`SL_POST_ELEMENT];
@@ -61,38 +64,39 @@ module systolab_post #(
   assign values_o = acc_read_o && word == 3'd0 ? columns : 10'd0;
 
   systolab_outputs #(.COLS(COLS), .WORD(WORD), .ACC_BITS(ACC_BITS)) outputs (
-      .clk_i(clk_i), .clear_i(clear_i), .start_i(start_i), .job_i(job_i), .job_o(job),
+      .clk_i(clk_i), .clear_i(clear_i),
+      .due_i(copies), .start_i(start_i), .job_i(job_i), .job_o(job),
       .columns_o(columns), .plane_o(parameter_read_o), .planes_o(planes), .parameters_o(parameters),
       .request_o(acc_read_o), .row_o(row), .word_o(word), .output_o(address), .bytes_o(bytes),
       .residual_o(residual), .last_o(last)
   );
 
   systolab_bounds #(.SIZE(PARAMETER_BYTES)) parameter_bounds (
-      .clk_i(clk_i), .clear_i(clear_i), .valid_i(parameter_read_o),
+      .clk_i(clk_i), .clear_i(clear_i), .enable_i(busy_i), .valid_i(parameter_read_o),
       .first_i(parameters), .count_i({3'd0, columns}), .banks_i(16'hffff),
       .index_i(job[`SL_INDEX]), .report_i(25'd0), .report_o(outside_parameters)
   );
 
   systolab_bounds #(.SIZE(ACC_ROWS), .BANK_SIZE(ACC_BANK_ROWS)) row_bounds (
-      .clk_i(clk_i), .clear_i(clear_i), .valid_i(acc_read_o),
+      .clk_i(clk_i), .clear_i(clear_i), .enable_i(busy_i), .valid_i(acc_read_o),
       .first_i({8'd0, row}), .count_i(13'd1), .banks_i({8'd0, job[`SL_ACC_BANKS]}),
       .index_i(job[`SL_INDEX]), .report_i(outside_parameters), .report_o(outside_rows)
   );
 
   systolab_bounds #(.SIZE(SCRATCHPAD_BYTES), .BANK_SIZE(BANK_BYTES)) residual_bounds (
-      .clk_i(clk_i), .clear_i(clear_i), .valid_i(acc_read_o && add),
+      .clk_i(clk_i), .clear_i(clear_i), .enable_i(busy_i), .valid_i(acc_read_o && add),
       .first_i(residual), .count_i({3'd0, columns}), .banks_i(job[`SL_READ_BANKS]),
       .index_i(job[`SL_INDEX]), .report_i(outside_rows), .report_o(outside_residual)
   );
 
   systolab_bounds #(.SIZE(SCRATCHPAD_BYTES), .BANK_SIZE(BANK_BYTES)) output_bounds (
-      .clk_i(clk_i), .clear_i(clear_i), .valid_i(acc_read_o),
+      .clk_i(clk_i), .clear_i(clear_i), .enable_i(busy_i), .valid_i(acc_read_o),
       .first_i(address), .count_i({3'd0, bytes}), .banks_i(job[`SL_WRITE_BANKS]),
       .index_i(job[`SL_INDEX]), .report_i(outside_residual), .report_o(outside_o)
   );
 
   systolab_delay #(.WIDTH(35), .DEPTH(`SL_RESCALE_LATENCY - 1)) until_residual (
-      .clk_i(clk_i), .clear_i(clear_i), .enable_i(enable && add),
+      .clk_i(clk_i), .clear_i(clear_i), .enable_i(enable_q && add),
       .data_i({acc_read_o, residual[23:0], columns}),
       .data_o({residual_read_o, residual_address_o, residual_bytes_o})
   );
@@ -104,7 +108,7 @@ module systolab_post #(
   reg table_write_q;
   reg [7:0] table_row_q;
 
-  wire starts_mix = start_i && job_i[`SL_OPCODE] == `SL_MIX;
+  wire is_mix = job_i[`SL_OPCODE] == `SL_MIX;
   wire scale_plane = job[`SL_POST_PER_CHANNEL] && planes <= `SL_SCALE_PLANES;
   wire [2:0] plane = !scale_plane ? 3'b001 : planes == 9'd1 ? 3'b100 : 3'b010;
   wire [15:0] least = job[`SL_POST_LOW];
@@ -114,7 +118,7 @@ module systolab_post #(
   wire [ACC_BITS-1:0] result[0:COLS-1];
 
   always @(posedge clk_i) begin
-    if (starts_mix) begin
+    if (copies && is_mix) begin
       mix_q <= job_i;
       a_multiplier_q <= {23'd0, job_i[`SL_MIX_A_MULTIPLIER]} << job_i[`SL_MIX_A_LEFT];
       b_multiplier_q <= {23'd0, job_i[`SL_MIX_B_MULTIPLIER]} << job_i[`SL_MIX_B_LEFT];
@@ -127,7 +131,7 @@ module systolab_post #(
   generate
     for (c = 0; c < COLS; c = c + 1) begin : g_lane
       systolab_lane #(.ACC_BITS(ACC_BITS), .DOUBLEROUND(DOUBLEROUND)) lane (
-          .clk_i(clk_i), .enable_i(enable), .job_i(job), .low_i(low), .high_i(high),
+          .clk_i(clk_i), .enable_i(enable_q), .job_i(job), .low_i(low), .high_i(high),
           .mix_i(mix_q), .a_multiplier_i(a_multiplier_q), .b_multiplier_i(b_multiplier_q),
           .plane_i(plane_q), .parameter_i(parameter_data_i[8*c+:8]),
           .table_write_i(table_write_q), .table_row_i(table_row_q),
@@ -141,25 +145,25 @@ module systolab_post #(
   // Writes. What a request knows of its write passes the stages that its values pass.
   wire [38:0] rescaled, mixed, looked_up;
   wire [38:0] activated = add ? mixed : rescaled;
-  wire [23:0] due_address;
-  wire [9:0] due_bytes;
-  wire [2:0] due_word;
-  wire due, due_last;
+  wire [23:0] ripe_address;
+  wire [9:0] ripe_bytes;
+  wire [2:0] ripe_word;
+  wire ripe, ripe_last;
 
-  assign {due, due_last, due_word, due_address, due_bytes} = lookup ? looked_up : activated;
+  assign {ripe, ripe_last, ripe_word, ripe_address, ripe_bytes} = lookup ? looked_up : activated;
 
   systolab_delay #(.WIDTH(39), .DEPTH(`SL_RESCALE_LATENCY)) with_rescale (
-      .clk_i(clk_i), .clear_i(clear_i), .enable_i(enable),
+      .clk_i(clk_i), .clear_i(clear_i), .enable_i(enable_q),
       .data_i({acc_read_o, last, word, address[23:0], bytes}), .data_o(rescaled)
   );
 
   systolab_delay #(.WIDTH(39), .DEPTH(`SL_MIX_LATENCY)) with_mix (
-      .clk_i(clk_i), .clear_i(clear_i), .enable_i(enable && add),
+      .clk_i(clk_i), .clear_i(clear_i), .enable_i(enable_q && add),
       .data_i(rescaled), .data_o(mixed)
   );
 
   systolab_delay #(.WIDTH(39), .DEPTH(`SL_LOOKUP_LATENCY)) with_lookup (
-      .clk_i(clk_i), .clear_i(clear_i), .enable_i(enable && lookup),
+      .clk_i(clk_i), .clear_i(clear_i), .enable_i(enable_q && lookup),
       .data_i(activated), .data_o(looked_up)
   );
 
@@ -183,11 +187,11 @@ module systolab_post #(
   endfunction
 
   always @(posedge clk_i) begin
-    write_o <= !clear_i && due;
-    end_o   <= !clear_i && (due_last || starts_mix || fills_table && last);
-    if (due) begin
-      {write_address_o, write_bytes_o} <= {due_address, due_bytes};
-      write_data_o <= word_of_results(due_word);
-    end
+    write_o <= !clear_i && ripe;
+    end_o   <= !clear_i && (ripe_last || start_i && is_mix || fills_table && last);
+    if (clear_i || end_o) enable_q <= 1'b0;
+    else if (start_i) enable_q <= job_i[`SL_OPCODE] == `SL_POST;
+    if (enable_q) {write_address_o, write_bytes_o} <= {ripe_address, ripe_bytes};
+    if (ripe) write_data_o <= word_of_results(ripe_word);
   end
 endmodule

@@ -1,8 +1,8 @@
 `include "systolab.vh"
 
 // value × multiplier >> shift, rounded, modulo 2^64. Latency 3, in enabled cycles.
-//   cycle   0                      1                    2        3
-//           value_i, multiplier_i  shift_i, rounding_i  shift_i  scaled_o
+//   cycle   0                      1 and 2              3
+//           value_i, multiplier_i  shift_i, rounding_i  scaled_o
 module systolab_scale #(
     parameter VALUE_BITS = 32,
     parameter MULTIPLIER_BITS = 31,
@@ -17,25 +17,28 @@ module systolab_scale #(
     output reg  signed [               63:0] scaled_o
 );
   localparam [63:0] NUDGE = 64'd1 << 30;
+  localparam LOW = MULTIPLIER_BITS / 2;  // the product is made in two halves, for the clock's sake
 
   reg negative_q;
-  reg signed [63:0] product_q, rounded_q;
+  reg signed [63:0] low_q, high_q, rounded_q;
 
-  // What to add before the shift: half, half less 1, or half ± 2^30. None of them needs an adder.
+  // What to add before the shift: half, or half and 2^30 with the sign. Neither needs an adder.
   function [63:0] rounder;
     input [63:0] half;
-    input [63:0] below_half;
-    if (rounding_i == `SL_ROUNDING_EVEN && !product_q[shift_i]) rounder = below_half;
-    else if (rounding_i == `SL_ROUNDING_DOUBLE && DOUBLEROUND != 0 && shift_i > 6'd31)
-      rounder = negative_q ? below_half & -NUDGE : half | NUDGE;
+    if (rounding_i == `SL_ROUNDING_DOUBLE && DOUBLEROUND != 0 && shift_i > 6'd31)
+      rounder = negative_q ? ~(~64'd0 << shift_i) >> 1 & -NUDGE : half | NUDGE;
     else rounder = half;
   endfunction
 
   always @(posedge clk_i)
     if (enable_i) begin
-      product_q  <= value_i * $signed({1'b0, multiplier_i});
+      low_q <= value_i * $signed({1'b0, multiplier_i[LOW-1:0]});
+      high_q <= value_i * $signed({1'b0, multiplier_i[MULTIPLIER_BITS-1:LOW]});
       negative_q <= value_i[VALUE_BITS-1];
-      rounded_q  <= product_q + rounder(64'd1 << shift_i >> 1, ~(~64'd0 << shift_i) >> 1);
-      scaled_o   <= rounded_q >>> shift_i;
+      rounded_q <= (high_q << LOW) + low_q + rounder(64'd1 << shift_i >> 1);
+      scaled_o <= rounded_q >>> shift_i;
+      // A tie has gone up, and leaves no remainder. Its even neighbour has the lowest bit clear.
+      if (rounding_i == `SL_ROUNDING_EVEN)
+        if (shift_i != 6'd0 && (rounded_q & ~(~64'd0 << shift_i)) == 64'd0) scaled_o[0] <= 1'b0;
     end
 endmodule

@@ -13,6 +13,7 @@ module systolab_store #(
     input  wire                   rst_i,
     input  wire                   clear_i,
     input  wire [           31:0] base_i,
+    input  wire                   due_i,
     input  wire                   start_i,
     input  wire [        `SL_JOB] job_i,
     output wire                   ready_o,
@@ -53,14 +54,15 @@ module systolab_store #(
   assign ready_o = !request;
 
   systolab_bursts #(.BUS_BYTES(BUS_BYTES)) bursts (
-      .clk_i(clk_i), .clear_i(clear_i), .start_i(start_i), .job_i(job_i), .job_o(job),
+      .clk_i(clk_i), .clear_i(clear_i),
+      .due_i(due_i), .start_i(start_i), .job_i(job_i), .job_o(job),
       .valid_o(request), .grant_i(grant), .external_o(external),
       .more_beats_o(more_beats), .first_lane_o(first_lane), .last_lane_o(last_lane),
       .local_o(address), .bytes_o(bytes), .last_o(last)
   );
 
   systolab_bounds #(.SIZE(SCRATCHPAD_BYTES), .BANK_SIZE(BANK_BYTES)) bounds (
-      .clk_i(clk_i), .clear_i(clear_i), .valid_i(request),
+      .clk_i(clk_i), .clear_i(clear_i), .enable_i(request), .valid_i(request),
       .first_i(address), .count_i(bytes), .banks_i(job[`SL_READ_BANKS]),
       .index_i(job[`SL_INDEX]), .report_i(25'd0), .report_o(outside_o)
   );

@@ -34,8 +34,8 @@ module systolab_streamer #(
     output reg  [   19:0] macs_o,        // in those sums
     output wire           end_o          // the instruction's last request
 );
-  reg narrow_q, pause_q, last_q;
-  reg [16:0] x_q, y_q, last_x_q, last_y_q;
+  reg narrow_q, pause_q, last_q, ends_line_q, last_line_q, single_q;
+  reg [16:0] x_q, y_q, before_last_x_q, before_last_y_q;
   reg [25:0] first_h_q, pixel_h_q;
   reg [12:0] vector_q, left_q;  // bytes
   reg [17:0] tile_row_q, line_row_q;
@@ -47,7 +47,8 @@ module systolab_streamer #(
   wire [7:0] taps_x = takes_depthwise ? job_i[`SL_WINDOW_TAPS_X] : 8'd1;
   wire [9:0] terms = takes_conv ? rows_i : {7'd0, taps_y[2:0]} * {8'd0, taps_x[1:0]};
   wire [12:0] vector = {3'd0, takes_conv ? rows_i : columns_i} << job_i[`SL_WINDOW_ELEMENT];
-  wire narrow = taps_y != 8'd1 && taps_x == 8'd1 && job_i[`SL_WINDOW_WIDTH] == 16'd1;
+  wire single = taps_x == 8'd1 && job_i[`SL_WINDOW_WIDTH] == 16'd1;
+  wire narrow = taps_y != 8'd1 && single;
   wire [17:0] tile_row =
       first_i ? {2'd0, job_i[`SL_WINDOW_ACC]} :
       !opens_tile_i ? tile_row_q :
@@ -57,10 +58,9 @@ module systolab_streamer #(
   wire depthwise = job_o[`SL_OPCODE] == `SL_DEPTHWISE;
   wire [7:0] lines = job_o[`SL_WINDOW_TAPS_Y];
   wire ends_vector = left_q <= WORD[12:0];
-  wire ends_line = x_q == last_x_q;
-  wire ends_fold = request_o && ends_vector && ends_line && y_q == last_y_q;
+  wire ends_fold = request_o && ends_vector && ends_line_q && last_line_q;
   wire filled = !depthwise || y_q >= {9'd0, lines - 8'd1};
-  wire [25:0] next_h = ends_line ? first_h_q : pixel_h_q + {2'd0, job_o[`SL_WINDOW_STEP_X]};
+  wire [25:0] next_h = ends_line_q ? first_h_q : pixel_h_q + {2'd0, job_o[`SL_WINDOW_STEP_X]};
   wire [17:0] next_line_row = line_row_q + {2'd0, filled ? job_o[`SL_DEPTHWISE_ACC_Y] : 16'd0};
 
   assign ready_o = !busy_o || ends_fold;
@@ -76,8 +76,10 @@ module systolab_streamer #(
       job_o <= job_i;
       {busy_o, narrow_q, pause_q, last_q} <= {1'b1, narrow, narrow, last_i};
       {x_q, y_q, word_o} <= 0;
-      last_x_q <= {1'b0, job_i[`SL_WINDOW_WIDTH]} + {9'd0, taps_x} - 17'd2;
-      last_y_q <= {1'b0, job_i[`SL_WINDOW_HEIGHT]} + {9'd0, taps_y} - 17'd2;
+      {ends_line_q, single_q} <= {2{single}};
+      last_line_q <= taps_y == 8'd1 && job_i[`SL_WINDOW_HEIGHT] == 16'd1;
+      before_last_x_q <= {1'b0, job_i[`SL_WINDOW_WIDTH]} + {9'd0, taps_x} - 17'd3;
+      before_last_y_q <= {1'b0, job_i[`SL_WINDOW_HEIGHT]} + {9'd0, taps_y} - 17'd3;
       v_o <= v_i;
       {h_o, pixel_h_q, first_h_q} <= {3{h_i}};
       {left_q, vector_q} <= {2{vector}};
@@ -94,13 +96,15 @@ module systolab_streamer #(
     end else if (busy_o) begin
       {h_o, pixel_h_q} <= {2{next_h}};
       {left_q, word_o, pause_q} <= {vector_q, 3'd0, narrow_q};
-      x_q <= ends_line ? 17'd0 : x_q + 17'd1;
-      if (ends_line) begin
+      x_q <= ends_line_q ? 17'd0 : x_q + 17'd1;
+      ends_line_q <= ends_line_q ? single_q : x_q == before_last_x_q;
+      if (ends_line_q) begin
+        last_line_q <= y_q == before_last_y_q;
         y_q <= y_q + 17'd1;
         v_o <= v_o + {2'd0, job_o[`SL_WINDOW_STEP_Y]};
       end
       if (!depthwise) row_o <= row_o + 18'd1;
-      else if (!ends_line) row_o <= row_o + {2'd0, job_o[`SL_DEPTHWISE_ACC_X]};
+      else if (!ends_line_q) row_o <= row_o + {2'd0, job_o[`SL_DEPTHWISE_ACC_X]};
       else {row_o, line_row_q} <= {2{next_line_row}};
     end
     if (clear_i) busy_o <= 1'b0;

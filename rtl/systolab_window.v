@@ -67,7 +67,7 @@ module systolab_window #(
   end
 
   systolab_bounds #(.SIZE(SCRATCHPAD_BYTES), .BANK_SIZE(BANK_BYTES)) bounds (
-      .clk_i(clk_i), .clear_i(clear_i), .valid_i(read_o),
+      .clk_i(clk_i), .clear_i(clear_i), .enable_i(read_o), .valid_i(read_o),
       .first_i(address_q), .count_i({3'd0, bytes_o}), .banks_i(banks_q),
       .index_i(index_q), .report_i(outside_i), .report_o(outside_o)
   );

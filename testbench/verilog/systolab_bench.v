@@ -101,20 +101,30 @@ module systolab_bench #(
   wire eventful = dut.trace_start != 0 || dut.trace_end != 0 || ^watched === 1'bx;
   reg [31:0] events = 0;
 
+  // An event is written a cycle late, when the counters have caught up with it.
+  reg pending = 0;
+  reg [8:0] event_watched;
+  reg [3:0] event_start, event_end;
+  reg [47:0] event_cycle;
+
   always @(posedge clk)
-    if (rst) unknown <= 0;
+    if (rst) {unknown, pending} <= 0;
     else if (posts_file != 0 && !unknown) begin
       if (dut.trace_post_valid)
         $fwrite(posts_file, "%h %h %h %h\n", cycle, dut.trace_post_address, dut.trace_post_bytes,
                 dut.trace_post_data);
-      if (eventful) begin
+      pending <= eventful;
+      if (eventful)
+        {event_watched, event_start, event_end, event_cycle} <=
+            {watched, dut.trace_start, dut.trace_end, cycle};
+      if (pending) begin
         $fwrite(events_file, "%b %b %b %h %h %h %h %h %h %h %h\n",
-                watched, dut.trace_start, dut.trace_end, cycle,
+                event_watched, event_start, event_end, event_cycle,
                 dut.counters.count_q[1], dut.counters.count_q[2], dut.counters.count_q[3],
                 dut.counters.count_q[4], dut.counters.count_q[5], dut.counters.count_q[6],
                 dut.counters.count_q[7]);
         events <= events + 1;
-        unknown <= ^watched === 1'bx;
+        unknown <= ^event_watched === 1'bx;
       end
     end
 

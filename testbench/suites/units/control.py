@@ -155,7 +155,7 @@ async def control(pins: Pins, _: Target, random: Random) -> None:
         i |= {name: chance(random, 0.3) for name in ("start", "acknowledge", "bus_idle")}
         i |= {name: chance(random, 0.1) for name in ("finished", "fetch_error")}
         await pins.drive(**i, rst=(rst := chance(random, 0.02)))
-        pins.expect(clear=rst or state != "running", busy=state in ("running", "draining"))
+        pins.expect(clear=state != "running", busy=state in ("running", "draining"))
         pins.expect(done=state == "done", fault=fault[0], fault_index=fault[1])
         await pins.tick()
         if rst or (i["start"] and state in ("idle", "done")):
@@ -217,6 +217,7 @@ async def counters(pins: Pins, _: Target, random: Random) -> None:
                 events += [(f"external_read_{kind}", i["loaded_bytes"])]
             for name, amount in events:
                 totals[name] += running * amount
+        await pins.cycle(running=0)
         for index, total in enumerate([*totals.values(), *[0] * (32 - len(totals))]):
             await pins.drive(index=index)
             pins.expect(count=total)

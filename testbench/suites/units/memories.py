@@ -106,7 +106,14 @@ async def bounds(pins: Pins, _: Target, random: Random) -> None:
         banks = random.choice([0xFFFF, needed, needed, needed & needed << 1, needed & needed >> 1])
         i = {"valid": chance(random, 0.9), "clear": chance(random, 0.1)}
         i |= {"index": random.getrandbits(24), "report": random.getrandbits(25)}
-        await pins.cycle(clk=0, first=first, count=count, banks=banks, **i)
+        await pins.cycle(
+            clk=0,
+            enable=i["valid"] or chance(random, 0.5),
+            first=first,
+            count=count,
+            banks=banks,
+            **i,
+        )
         raised = i["valid"] and not i["clear"] and (first + count > 1000 or needed & ~banks)
         pins.expect(report=RAISED | i["index"] if raised else i["report"])
 
