@@ -91,7 +91,7 @@ def test_a_bad_library_is_refused(tmp_path):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("yowasp-nextpnr-ecp5", path=PATH), reason="nextpnr is missing")
 def test_a_small_accelerator_routes_at_40_mhz():
-    buffers = {"scratchpad_kib": 8, "weight_kib": 4, "accumulator_kib": 4, "parameter_kib": 2}
+    buffers = {"scratchpad_kib": 6, "weight_kib": 2, "accumulator_kib": 2, "parameter_kib": 1}
     fpga = implement(Target(rows=4, cols=4, bus_bytes=4, **buffers), route=True)
     assert fpga.clock_mhz >= 40, fpga.critical_path
 

@@ -61,12 +61,19 @@ async def banks(pins: Pins, _: Target, random: Random) -> None:
             inputs[f"{way}_row"] = pack((rows[way].get(port, 0) for port in range(4)), 24)
         data, lanes = [number(random, 4) for _lane in range(12)], random.getrandbits(12)
         await pins.cycle(clk=0, write_data=pack(data, 4), write_lanes=lanes, **inputs)
+        written = {
+            (row, lane): data[3 * port + lane]
+            for port, row in rows["write"].items()
+            for lane in range(3)
+            if lanes >> 3 * port + lane & 1
+        }
+        for row, lane in written:
+            memory[row][lane] = None  # to a read in the same cycle
         for port in range(4):
             want = memory[rows["read"][port]] if port in rows["read"] else [0] * 3
             assert pins.lanes("read_data", 4, 3, 3 * port) == want, f"port {port} of {rows}"
-        for port, row in rows["write"].items():
-            for lane in (lane for lane in range(3) if lanes >> 3 * port + lane & 1):
-                memory[row][lane] = data[3 * port + lane]
+        for (row, lane), value in written.items():
+            memory[row][lane] = value
 
 
 @unit(READERS=3, WRITERS=2)
@@ -91,7 +98,8 @@ async def buffer(pins: Pins, target: Target, random: Random) -> None:
         place, read, _lane, reading = run("read", 3)
         await pins.cycle(clk=0, write_data=pack(data, 8), **writing, **reading)
         got = pins.lanes("read_data", 8, len(read), place)
-        assert got == [memory.get(address) for address in read], f"a read of {read}"
+        want = [None if address in written else memory.get(address) for address in read]
+        assert got == want, f"a read of {read}"
         memory.update(zip(written, data[source:], strict=False))
 
 
