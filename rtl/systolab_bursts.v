@@ -7,7 +7,7 @@ module systolab_bursts #(
 ) (
     input  wire           clk_i,
     input  wire           clear_i,
-    input  wire           due_i,
+    input  wire           met_i,
     input  wire           start_i,
     input  wire [`SL_JOB] job_i,
     output reg  [`SL_JOB] job_o,
@@ -49,7 +49,7 @@ module systolab_bursts #(
   assign last_o = ends_run && ends_plane && planes_q == 16'd1;
 
   always @(posedge clk_i) begin
-    if (due_i && !valid_o) begin
+    if (met_i && !valid_o) begin
       job_o <= job_i;
       valid_o <= start_i;
       {external_q, external_line_q, external_plane_q} <= {3{job_i[`SL_TRANSFER_EXTERNAL]}};

@@ -23,13 +23,13 @@ module systolab_compute #(
 ) (
     input  wire                     clk_i,
     input  wire                     clear_i,
-    input  wire                     due_i,
+    input  wire                     met_i,
     input  wire                     start_i,
     input  wire [          `SL_JOB] job_i,
     input  wire                     busy_i,            // a job is in flight
     output wire                     ready_o,
     output wire                     end_o,
-    output wire [       `SL_REPORT] outside_o,
+    output reg  [       `SL_REPORT] outside_o,         // a cycle late, but before a write
     output wire                     weight_read_o,
     output wire [             23:0] weight_address_o,
     output wire [              9:0] weight_bytes_o,
@@ -67,13 +67,13 @@ module systolab_compute #(
   wire [7:0] weight_zp;
   wire [1:0] nibble;
   wire offer, take, first, opens_tile, last;
-  wire [`SL_REPORT] outside_weights, outside_rows;
+  wire [`SL_REPORT] outside_weights, outside_rows, outside;
 
   assign weight_address_o = weight_address[23:0];
 
   systolab_folds #(.ROWS(ROWS), .COLS(COLS), .TAPS(TAPS), .INT4(INT4)) folds (
       .clk_i(clk_i), .clear_i(clear_i),
-      .due_i(due_i), .start_i(start_i), .job_i(job_i), .ready_o(ready_o),
+      .met_i(met_i), .start_i(start_i), .job_i(job_i), .ready_o(ready_o),
       .read_o(weight_read_o), .address_o(weight_address), .shift_o(shift), .weight_zp_o(weight_zp),
       .offer_o(offer), .take_i(take), .job_o(fold_job), .v_o(fold_v), .h_o(fold_h),
       .rows_o(fold_rows), .columns_o(weight_bytes_o), .nibble_o(nibble),
@@ -135,7 +135,7 @@ module systolab_compute #(
       .request_i(request), .job_i(job), .v_i(v), .h_i(h), .bytes_i(bytes),
       .read_o(image_read_o), .address_o(image_address_o), .bytes_o(image_bytes_o),
       .lane_o(image_lane_o), .data_i(image_data_i), .word_o(word),
-      .outside_i(outside_rows), .outside_o(outside_o)
+      .outside_i(outside_rows), .outside_o(outside)
   );
 
   assign streaming_o = sum && !pool;
@@ -158,7 +158,10 @@ module systolab_compute #(
 
   reg [8*COLS-1:0] weights_q;
 
-  always @(posedge clk_i) if (busy_i) weights_q <= weight_data_i;
+  always @(posedge clk_i) begin
+    if (busy_i) weights_q <= weight_data_i;
+    outside_o <= outside;
+  end
 
   systolab_delay #(.WIDTH(ROWS + 16), .DEPTH(`SL_WINDOW_LATENCY - 1)) before_word (
       .clk_i(clk_i), .clear_i(clear_i), .enable_i(busy_i),

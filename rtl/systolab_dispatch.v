@@ -2,7 +2,7 @@
 
 // Deals the program into the units' queues, one instruction a cycle, and starts their heads.
 // A head starts when no other unit holds a port that it names; in a tie the lower unit wins.
-// A ready unit copies a head that is due, so a start, which settles late, moves few registers.
+// A ready unit copies its head while `met_o` is high, so a start, which settles late, moves little.
 // Four-bit signals have one bit for each unit.
 module systolab_dispatch #(
     parameter TAPS = 3,
@@ -18,7 +18,7 @@ module systolab_dispatch #(
     output wire              take_o,
     input  wire              all_taken_i,
     input  wire [       3:0] ready_i,
-    output wire [       3:0] due_o,
+    output wire [       3:0] met_o,          // a register, high at least with each start
     output wire [       3:0] start_o,
     input  wire [       3:0] end_i,
     output wire [       3:0] busy_o,
@@ -32,7 +32,7 @@ module systolab_dispatch #(
     output wire [`SL_REPORT] deadlock_o
 );
   wire legal;
-  wire [3:0] unit, full, empty, starved, blocked;
+  wire [3:0] unit, full, empty, starved, due, blocked;
   wire [15:0] clashes;  // at 4 u + v: the heads of units u and v name a port in common
   wire [95:0] ended;
   wire [`SL_JOB] head[0:3];
@@ -71,14 +71,14 @@ module systolab_dispatch #(
           .clk_i(clk_i), .clear_i(clear_i),
           .push_i(take_o && unit[u]), .job_i(job_i), .full_o(full[u]), .empty_o(empty[u]),
           .job_o(head[u]), .ports_o(ports[u]),
-          .ended_i(ended), .starved_o(starved[u]), .due_o(due_o[u]),
+          .ended_i(ended), .starved_o(starved[u]), .met_o(met_o[u]), .due_o(due[u]),
           .start_i(start_o[u]), .end_i(end_i[u]),
           .busy_o(busy_o[u]), .kept_o(kept[u]), .ended_o(ended[24*u+:24])
       );
     end
   endgenerate
 
-  wire [3:0] able = clear_i ? 4'd0 : due_o & ready_i & ~blocked_q;
+  wire [3:0] able = clear_i ? 4'd0 : due & ready_i & ~blocked_q;
   wire start0 = able[0];
   wire start1 = able[1] && (clashes_q[4+:4] & {3'd0, start0}) == 4'd0;
   wire start2 = able[2] && (clashes_q[8+:4] & {2'd0, start1, start0}) == 4'd0;

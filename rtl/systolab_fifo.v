@@ -19,7 +19,7 @@ module systolab_fifo #(
   reg [BITS-1:0] write_q, read_q;
   reg [BITS:0] count_q;  // with the head
 
-  wire advance = read_q != write_q && (!valid_o || pop_i);
+  wire advance = count_q != {{BITS{1'b0}}, valid_o} && (!valid_o || pop_i);
   wire moves = push_i || pop_i || advance;
 
   assign full_o  = count_q[BITS];

@@ -12,7 +12,7 @@ module systolab_folds #(
 ) (
     input  wire            clk_i,
     input  wire            clear_i,
-    input  wire            due_i,
+    input  wire            met_i,
     input  wire            start_i,
     input  wire [ `SL_JOB] job_i,
     output wire            ready_o,
@@ -77,7 +77,7 @@ module systolab_folds #(
       address_o <= address_o + {16'd0, columns_o};
       line_q <= line_q + 10'd1;
     end
-    if (due_i && !valid_q) begin
+    if (met_i && !valid_q) begin
       job_o <= job_i;
       {valid_q, high_q, first_o, opens_tile_o} <= {start_i, 3'b011};
       {line_q, tap_y_q, tap_x_q} <= {10'd1, 8'd1, 8'd1};

@@ -14,6 +14,7 @@ module systolab_issue (
     output wire [   39:0] ports_o,    // those that the head names
     input  wire [   95:0] ended_i,    // each unit's `ended_o`
     output wire           starved_o,  // the head waits for a load
+    output reg            met_o,      // the waits were met in the cycle before, as for any start
     output wire           due_o,      // the head may start, if its unit and its ports are free
     input  wire           start_i,
     input  wire           end_i,
@@ -58,9 +59,9 @@ module systolab_issue (
 
   integer i;
   always @(posedge clk_i)
-    if (clear_i) {met_q, started_q, busy_o, used_q, next_q, ended_o} <= 0;
+    if (clear_i) {met_o, met_q, started_q, busy_o, used_q, next_q, ended_o} <= 0;
     else begin
-      {met_q, started_q} <= {met && !start_i, start_i};
+      {met_o, met_q, started_q} <= {met, met && !start_i, start_i};
       if (start_i || end_i) {busy_o, used_q} <= {start_i || |staying, starting | staying};
       if (start_i) next_q <= next_q + 1'b1;
       if (end_i) ended_o <= ended_o + 24'd1;

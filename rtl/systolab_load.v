@@ -11,7 +11,7 @@ module systolab_load #(
 ) (
     input  wire              clk_i,
     input  wire              clear_i,
-    input  wire              due_i,
+    input  wire              met_i,
     input  wire              start_i,
     input  wire [   `SL_JOB] job_i,
     output wire              ready_o,
@@ -44,7 +44,7 @@ module systolab_load #(
 
   systolab_bursts #(.BUS_BYTES(BUS_BYTES)) bursts (
       .clk_i(clk_i), .clear_i(clear_i),
-      .due_i(due_i), .start_i(start_i), .job_i(job_i), .job_o(job),
+      .met_i(met_i), .start_i(start_i), .job_i(job_i), .job_o(job),
       .valid_o(request_o), .grant_i(grant_i), .external_o(external_o),
       .more_beats_o(more_beats_o), .first_lane_o(first_lane), .last_lane_o(last_lane),
       .local_o(address), .bytes_o(bytes), .last_o(last)

@@ -9,7 +9,7 @@ module systolab_outputs #(
 ) (
     input  wire           clk_i,
     input  wire           clear_i,
-    input  wire           due_i,         // only while the unit is idle
+    input  wire           copy_i,        // only while the unit is idle
     input  wire           start_i,
     input  wire [`SL_JOB] job_i,
     output reg  [`SL_JOB] job_o,
@@ -70,7 +70,7 @@ module systolab_outputs #(
                               : request_o && ends_vector && ends_tile && last_tile;
 
   always @(posedge clk_i) begin
-    if (due_i) begin
+    if (copy_i) begin
       job_o  <= job_i;
       busy_q <= start_i && job_i[`SL_OPCODE] != `SL_MIX;
       if (job_i[`SL_OPCODE] == `SL_TABLE) begin

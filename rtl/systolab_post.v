@@ -18,12 +18,12 @@ module systolab_post #(
 ) (
     input  wire                     clk_i,
     input  wire                     clear_i,
-    input  wire                     due_i,
+    input  wire                     met_i,
     input  wire                     start_i,
     input  wire [          `SL_JOB] job_i,
     input  wire                     busy_i,               // a job is in flight
     output reg                      end_o,
-    output wire [       `SL_REPORT] outside_o,
+    output reg  [       `SL_REPORT] outside_o,            // a cycle late, but before a write
     output wire                     parameter_read_o,
     output wire [             23:0] parameter_address_o,
     output wire [              9:0] parameter_bytes_o,
@@ -49,11 +49,11 @@ module systolab_post #(
   wire [8:0] planes;
   wire [2:0] word;
   wire last;
-  wire [`SL_REPORT] outside_parameters, outside_rows, outside_residual;
+  wire [`SL_REPORT] outside_parameters, outside_rows, outside_residual, outside;
 
   reg enable_q;  // a Post is in flight
 
-  wire copies = due_i && !busy_i;
+  wire copies = met_i && !busy_i;
   wire fills_table = job[`SL_OPCODE] == `SL_TABLE;
   wire add = job[`SL_POST_ADD];
   wire lookup = job[`SL_POST_LOOKUP];
@@ -65,7 +65,7 @@ module systolab_post #(
 
   systolab_outputs #(.COLS(COLS), .WORD(WORD), .ACC_BITS(ACC_BITS)) outputs (
       .clk_i(clk_i), .clear_i(clear_i),
-      .due_i(copies), .start_i(start_i), .job_i(job_i), .job_o(job),
+      .copy_i(copies), .start_i(start_i), .job_i(job_i), .job_o(job),
       .columns_o(columns), .plane_o(parameter_read_o), .planes_o(planes), .parameters_o(parameters),
       .request_o(acc_read_o), .row_o(row), .word_o(word), .output_o(address), .bytes_o(bytes),
       .residual_o(residual), .last_o(last)
@@ -92,7 +92,7 @@ module systolab_post #(
   systolab_bounds #(.SIZE(SCRATCHPAD_BYTES), .BANK_SIZE(BANK_BYTES)) output_bounds (
       .clk_i(clk_i), .clear_i(clear_i), .enable_i(busy_i), .valid_i(acc_read_o),
       .first_i(address), .count_i({3'd0, bytes}), .banks_i(job[`SL_WRITE_BANKS]),
-      .index_i(job[`SL_INDEX]), .report_i(outside_residual), .report_o(outside_o)
+      .index_i(job[`SL_INDEX]), .report_i(outside_residual), .report_o(outside)
   );
 
   systolab_delay #(.WIDTH(35), .DEPTH(`SL_RESCALE_LATENCY - 1)) until_residual (
@@ -187,6 +187,7 @@ module systolab_post #(
   endfunction
 
   always @(posedge clk_i) begin
+    outside_o <= outside;
     write_o <= !clear_i && ripe;
     end_o   <= !clear_i && (ripe_last || start_i && is_mix || fills_table && last);
     if (clear_i || end_o) enable_q <= 1'b0;

@@ -2,7 +2,7 @@
 
 // The AXI read channel, shared by fetch and, when that asks for nothing, load. A burst granted in
 // cycle t has its address on the bus from t + 1. A beat on the bus in cycle t is handed on in
-// t + 1, with its burst's tag. `clear_i` stops new bursts; those in flight run out.
+// t + 1, with its burst's tag. `clear_i` voids new grants; bursts in flight run out.
 module systolab_reader #(
     parameter BUS_BYTES = 4,
     parameter TAG_BITS  = 1
@@ -39,8 +39,8 @@ module systolab_reader #(
   wire full, for_fetch, unused_valid;
   wire [TAG_BITS-1:0] tag;
 
-  wire open = !clear_i && !full && (!m_axi_arvalid || m_axi_arready);
-  wire grant = fetch_grant_o || load_grant_o;
+  wire open = !full && (!m_axi_arvalid || m_axi_arready);
+  wire grant = !clear_i && (fetch_grant_o || load_grant_o);
 
   assign fetch_grant_o = open && fetch_i;
   assign load_grant_o  = open && load_i && !fetch_i;

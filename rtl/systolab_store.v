@@ -13,7 +13,7 @@ module systolab_store #(
     input  wire                   rst_i,
     input  wire                   clear_i,
     input  wire [           31:0] base_i,
-    input  wire                   due_i,
+    input  wire                   met_i,
     input  wire                   start_i,
     input  wire [        `SL_JOB] job_i,
     output wire                   ready_o,
@@ -49,14 +49,15 @@ module systolab_store #(
   wire [6:0] first_lane, last_lane;
   wire request, last, full;
 
-  wire grant = request && !clear_i && !full && (!m_axi_awvalid || m_axi_awready);
+  wire taken = request && !full && (!m_axi_awvalid || m_axi_awready);
+  wire grant = taken && !clear_i;
 
   assign ready_o = !request;
 
   systolab_bursts #(.BUS_BYTES(BUS_BYTES)) bursts (
       .clk_i(clk_i), .clear_i(clear_i),
-      .due_i(due_i), .start_i(start_i), .job_i(job_i), .job_o(job),
-      .valid_o(request), .grant_i(grant), .external_o(external),
+      .met_i(met_i), .start_i(start_i), .job_i(job_i), .job_o(job),
+      .valid_o(request), .grant_i(taken), .external_o(external),
       .more_beats_o(more_beats), .first_lane_o(first_lane), .last_lane_o(last_lane),
       .local_o(address), .bytes_o(bytes), .last_o(last)
   );

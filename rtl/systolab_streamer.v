@@ -34,7 +34,8 @@ module systolab_streamer #(
     output reg  [   19:0] macs_o,        // in those sums
     output wire           end_o          // the instruction's last request
 );
-  reg narrow_q, pause_q, last_q, ends_line_q, last_line_q, single_q;
+  reg narrow_q, pause_q, last_q;
+  reg ends_vector_q, ends_line_q, last_line_q, short_q, single_q;  // known a cycle ahead
   reg [16:0] x_q, y_q, before_last_x_q, before_last_y_q;
   reg [25:0] first_h_q, pixel_h_q;
   reg [12:0] vector_q, left_q;  // bytes
@@ -57,18 +58,17 @@ module systolab_streamer #(
   // The fold at work.
   wire depthwise = job_o[`SL_OPCODE] == `SL_DEPTHWISE;
   wire [7:0] lines = job_o[`SL_WINDOW_TAPS_Y];
-  wire ends_vector = left_q <= WORD[12:0];
-  wire ends_fold = request_o && ends_vector && ends_line_q && last_line_q;
+  wire ends_fold = request_o && ends_vector_q && ends_line_q && last_line_q;
   wire filled = !depthwise || y_q >= {9'd0, lines - 8'd1};
   wire [25:0] next_h = ends_line_q ? first_h_q : pixel_h_q + {2'd0, job_o[`SL_WINDOW_STEP_X]};
   wire [17:0] next_line_row = line_row_q + {2'd0, filled ? job_o[`SL_DEPTHWISE_ACC_Y] : 16'd0};
 
   assign ready_o = !busy_o || ends_fold;
   assign request_o = busy_o && !pause_q;
-  assign bytes_o = ends_vector ? left_q[9:0] : WORD[9:0];
+  assign bytes_o = ends_vector_q ? left_q[9:0] : WORD[9:0];
   assign recall_o = request_o && depthwise && lines != 8'd1 && y_q != 17'd0;
   assign place_o = x_q[5:0];
-  assign sum_o = request_o && ends_vector && filled && x_q < {1'b0, job_o[`SL_WINDOW_WIDTH]};
+  assign sum_o = request_o && ends_vector_q && filled && x_q < {1'b0, job_o[`SL_WINDOW_WIDTH]};
   assign end_o = ends_fold && last_q;
 
   always @(posedge clk_i) begin
@@ -83,19 +83,21 @@ module systolab_streamer #(
       v_o <= v_i;
       {h_o, pixel_h_q, first_h_q} <= {3{h_i}};
       {left_q, vector_q} <= {2{vector}};
+      {ends_vector_q, short_q} <= {2{vector <= WORD[12:0]}};
       {row_o, line_row_q, tile_row_q} <= {3{tile_row}};
       combine_o <= !opens_tile_i || job_i[`SL_WINDOW_ACCUMULATE];
       columns_o <= columns_i;
       macs_o <= terms * columns_i;
     end else if (ends_fold) busy_o <= 1'b0;
     else if (pause_q) pause_q <= 1'b0;
-    else if (busy_o && !ends_vector) begin
+    else if (busy_o && !ends_vector_q) begin
       h_o <= h_o + WORD[25:0];
       left_q <= left_q - WORD[12:0];
+      ends_vector_q <= left_q <= {WORD[11:0], 1'b0};
       word_o <= word_o + 3'd1;
     end else if (busy_o) begin
       {h_o, pixel_h_q} <= {2{next_h}};
-      {left_q, word_o, pause_q} <= {vector_q, 3'd0, narrow_q};
+      {left_q, ends_vector_q, word_o, pause_q} <= {vector_q, short_q, 3'd0, narrow_q};
       x_q <= ends_line_q ? 17'd0 : x_q + 17'd1;
       ends_line_q <= ends_line_q ? single_q : x_q == before_last_x_q;
       if (ends_line_q) begin

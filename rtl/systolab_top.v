@@ -132,7 +132,7 @@ module systolab_top #(
   wire [7:0] fetch_more_beats, load_more_beats;
   wire fetch_request, fetch_grant, load_request, load_grant, load_beat, beat_last;
   wire fetched, take, all_taken, starved;
-  wire [3:0] ready, due, starts, ends, busy;
+  wire [3:0] ready, met, starts, ends, busy;
   wire [`SL_JOB] job, load_job, compute_job, post_job, store_job;
 
   systolab_reader #(.BUS_BYTES(BUS_BYTES), .TAG_BITS(65)) reader (
@@ -159,7 +159,7 @@ module systolab_top #(
   ) dispatch (
       .clk_i(clk_i), .clear_i(clear),
       .valid_i(fetched), .job_i(job), .take_o(take), .all_taken_i(all_taken),
-      .ready_i(ready), .due_o(due), .start_o(starts), .end_i(ends), .busy_o(busy),
+      .ready_i(ready), .met_o(met), .start_o(starts), .end_i(ends), .busy_o(busy),
       .load_job_o(load_job), .compute_job_o(compute_job), .post_job_o(post_job),
       .store_job_o(store_job), .starved_o(starved), .finished_o(finished),
       .illegal_o(illegal), .deadlock_o(deadlock)
@@ -187,7 +187,7 @@ module systolab_top #(
       .WEIGHT_BYTES(WEIGHT_BYTES), .PARAMETER_BYTES(PARAMETER_BYTES)
   ) load (
       .clk_i(clk_i), .clear_i(clear),
-      .due_i(due[`SL_UNIT_LOAD]), .start_i(starts[`SL_UNIT_LOAD]), .job_i(load_job),
+      .met_i(met[`SL_UNIT_LOAD]), .start_i(starts[`SL_UNIT_LOAD]), .job_i(load_job),
       .ready_o(ready[`SL_UNIT_LOAD]), .end_o(ends[`SL_UNIT_LOAD]),
       .outside_o(load_outside), .bus_error_o(load_bus_error),
       .request_o(load_request), .external_o(load_external), .more_beats_o(load_more_beats),
@@ -203,7 +203,7 @@ module systolab_top #(
       .CELL_LATENCY(CELL_LATENCY), .INT4(INT4), .INT16(INT16)
   ) compute (
       .clk_i(clk_i), .clear_i(clear),
-      .due_i(due[`SL_UNIT_COMPUTE]), .start_i(starts[`SL_UNIT_COMPUTE]), .job_i(compute_job),
+      .met_i(met[`SL_UNIT_COMPUTE]), .start_i(starts[`SL_UNIT_COMPUTE]), .job_i(compute_job),
       .busy_i(busy[`SL_UNIT_COMPUTE]), .ready_o(ready[`SL_UNIT_COMPUTE]),
       .end_o(ends[`SL_UNIT_COMPUTE]), .outside_o(compute_outside),
       .weight_read_o(weight_read), .weight_address_o(weight_address), .weight_bytes_o(weight_bytes),
@@ -222,7 +222,7 @@ module systolab_top #(
       .ACC_BANK_ROWS(ACC_BANK_ROWS), .INT16(INT16), .DOUBLEROUND(DOUBLEROUND)
   ) post (
       .clk_i(clk_i), .clear_i(clear),
-      .due_i(due[`SL_UNIT_POST]), .start_i(starts[`SL_UNIT_POST]), .job_i(post_job),
+      .met_i(met[`SL_UNIT_POST]), .start_i(starts[`SL_UNIT_POST]), .job_i(post_job),
       .busy_i(busy[`SL_UNIT_POST]), .end_o(ends[`SL_UNIT_POST]), .outside_o(post_outside),
       .parameter_read_o(parameter_read), .parameter_address_o(parameter_address),
       .parameter_bytes_o(parameter_bytes), .parameter_data_i(parameter_data[8*COLS-1:0]),
@@ -237,7 +237,7 @@ module systolab_top #(
       .BUS_BYTES(BUS_BYTES), .SCRATCHPAD_BYTES(SCRATCHPAD_BYTES), .BANK_BYTES(BANK_BYTES)
   ) store (
       .clk_i(clk_i), .rst_i(rst_i), .clear_i(clear), .base_i(base),
-      .due_i(due[`SL_UNIT_STORE]), .start_i(starts[`SL_UNIT_STORE]), .job_i(store_job),
+      .met_i(met[`SL_UNIT_STORE]), .start_i(starts[`SL_UNIT_STORE]), .job_i(store_job),
       .ready_o(ready[`SL_UNIT_STORE]), .end_o(ends[`SL_UNIT_STORE]), .idle_o(store_idle),
       .outside_o(store_outside), .bus_error_o(store_bus_error),
       .read_o(store_read), .address_o(store_address), .bytes_o(store_bytes), .lane_o(store_lane),

@@ -42,16 +42,16 @@ def _answer(pins: Pins, port: str, memory: Array) -> int:
 async def compute(pins: Pins, target: Target, random: Random) -> None:
     """Conv, Depthwise and Pool leave the model's sums, and touch no other row."""
     bits = 8 * target.acc_bytes
-    await pins.reset("clear", due=0, start=0, busy=0)
+    await pins.reset("clear", met=0, start=0, busy=0)
     kinds = ("conv", "depthwise", "pool")
     for window, machine in _turns(pins, target, random, Unit.COMPUTE, kinds):
         assert isinstance(window, Window) and pins["ready"]
         rows: dict[int, list[int | None]] = {}
         answers: dict[str, int] = {}
-        await pins.cycle(due=1, start=1, busy=0, job=job(window))
+        await pins.cycle(met=1, start=1, busy=0, job=job(window))
         ended = False
         while not ended:
-            await pins.drive(due=0, start=0, busy=1, **answers)
+            await pins.drive(met=0, start=0, busy=1, **answers)
             answers = {"weight_data": _answer(pins, "weight", machine.weights)}
             if image := _answer(pins, "image", machine.scratchpad):
                 image <<= 8 * pins["image_lane"]
@@ -75,14 +75,14 @@ async def compute(pins: Pins, target: Target, random: Random) -> None:
 @unit()
 async def post(pins: Pins, target: Target, random: Random) -> None:
     """Post writes the model's bytes and no others, as Mix and Table last set it up."""
-    await pins.reset("clear", due=0, start=0, busy=0)
+    await pins.reset("clear", met=0, start=0, busy=0)
     for instruction, machine in _turns(pins, target, random, Unit.POST, ("pool", "mix")):
         written: dict[int, int | None] = {}
         answers: dict[str, int] = {}
-        await pins.cycle(due=1, start=1, busy=0, job=job(instruction))
+        await pins.cycle(met=1, start=1, busy=0, job=job(instruction))
         ended = False
         while not ended:
-            await pins.drive(due=0, start=0, busy=1, **answers)
+            await pins.drive(met=0, start=0, busy=1, **answers)
             sums = machine.accumulators[pins["acc_row"]] if pins["acc_read"] else ()
             answers = {
                 "acc_data": pack(sums, 8 * target.acc_bytes),

@@ -42,7 +42,7 @@ def _placed(move: T, target: Target, random: Random) -> T:
 async def bursts(pins: Pins, target: Target, random: Random) -> None:
     """Runs with strides of any size, cut at each multiple of the longest burst."""
     bus, longest = target.bus_bytes, BURST_BEATS * target.bus_bytes
-    await pins.reset("clear", due=0, start=0, grant=0)
+    await pins.reset("clear", met=0, start=0, grant=0)
     for index in range(30 * pins.effort):
         move = Proposals(target, random).load()
         move.external, move.local = random.getrandbits(32), random.getrandbits(24)
@@ -55,10 +55,10 @@ async def bursts(pins: Pins, target: Target, random: Random) -> None:
             cuts = range(-external % longest or longest, move.length, longest)
             for first, end in zip([0, *cuts], [*cuts, move.length], strict=True):
                 wanted.append((external + first, local + first, end - first))
-        await pins.cycle(due=1, start=1, grant=0, job=job(move, index))
+        await pins.cycle(met=1, start=1, grant=0, job=job(move, index))
         for left, (external, local, count) in zip(range(len(wanted), 0, -1), wanted, strict=True):
             for grant in [0] * chance(random, 0.3) + [1]:
-                await pins.drive(due=0, start=0, job=0, grant=grant)
+                await pins.drive(met=0, start=0, job=0, grant=grant)
                 lane = external % bus
                 beats, last_lane = divmod(lane + count - 1, bus)
                 pins.expect(valid=1, job=job(move, index), last=left == 1, local=local, bytes=count)
@@ -113,7 +113,7 @@ async def reader(pins: Pins, target: Target, random: Random) -> None:
         await pins.drive(**i, m_axi_rvalid=beat, m_axi_rdata=data)
         pins.expect(idle=not flying, m_axi_arvalid=bool(offered), **offered)
         offered = {} if i["m_axi_arready"] else offered
-        free = not (i["clear"] or offered or len(flying) == 8)
+        free = not (offered or len(flying) == 8)
         winner = next((name for name in ("fetch", "load") if free and i[name]), None)
         pins.expect(fetch_grant=winner == "fetch", load_grant=winner == "load")
         await pins.tick()
@@ -123,7 +123,7 @@ async def reader(pins: Pins, target: Target, random: Random) -> None:
             last = i["m_axi_rlast"]
             _, tag = flying.popleft() if last else flying[0]
             pins.expect(tag=tag, data=data, last=last, error=i["m_axi_rresp"] != 0)
-        if winner:
+        if winner and not i["clear"]:
             flying.append((winner, i["load_tag"]))
             address, more = base + i[f"{winner}_address"], i[f"{winner}_more_beats"]
             offered = {"m_axi_araddr": address, "m_axi_arlen": more}
@@ -133,19 +133,19 @@ async def reader(pins: Pins, target: Target, random: Random) -> None:
 async def load(pins: Pins, target: Target, random: Random) -> None:
     """Each byte on the bus goes to its place in its space, and the load ends with the last."""
     bus = target.bus_bytes
-    await pins.reset("clear", due=0, start=0, grant=0, beat=0, error=0)
+    await pins.reset("clear", met=0, start=0, grant=0, beat=0, error=0)
     for _ in range(12 * pins.effort):
         move, index = _placed(Proposals(target, random).load(), target, random), number(random, 24)
         beats: deque[tuple[int, int, bool]] = deque()
         moved, wanted = [], _bytes(move)
         pins.expect(ready=1)
-        await pins.cycle(due=1, start=1, beat=0, job=job(move, index % RAISED))
+        await pins.cycle(met=1, start=1, beat=0, job=job(move, index % RAISED))
         while beats or pins["request"]:
             grant, beat = pins["request"] and chance(random, 0.6), beats and chance(random, 0.8)
             address, tag, last = beats.popleft() if beat else (0, 0, False)
             error = chance(random, 0.1)
             await pins.drive(
-                due=0, start=0, grant=grant, beat=bool(beat), tag=tag, last=last, error=error
+                met=0, start=0, grant=grant, beat=bool(beat), tag=tag, last=last, error=error
             )
             if beat:
                 far, near = address + pins["lane"], pins["address"]
@@ -165,18 +165,18 @@ async def store(pins: Pins, target: Target, random: Random) -> None:
     """Exactly the transfer's bytes are strobed, under back-pressure on every channel."""
     bus, memory, base = target.bus_bytes, random.randbytes(1 << 16), random.getrandbits(18) << 12
     ready = {"m_axi_awready": 0, "m_axi_wready": 0, "m_axi_bvalid": 0, "m_axi_bresp": 0}
-    await pins.reset("rst", "clear", due=0, start=0, base=base, **ready)
+    await pins.reset("rst", "clear", met=0, start=0, base=base, **ready)
     for index in range(10 * pins.effort):
         move = _placed(Proposals(target, random).store(), target, random)
         addresses: list[tuple[int, bool]] = []  # of each beat, and whether it is a burst's last
         beats: list[tuple[int, int, int]] = []
         answered, data, pace = 0, 0, random.choice([0.3, 1])
         pins.expect(ready=1, idle=1)
-        await pins.cycle(due=1, start=1, job=job(move, index))
+        await pins.cycle(met=1, start=1, job=job(move, index))
         while not pins["end"]:
             answer = sum(last for _, last in addresses[: len(beats)]) > answered
             ready = {name: chance(random, pace) for name in ("m_axi_awready", "m_axi_wready")}
-            await pins.drive(due=0, start=0, data=data, m_axi_bvalid=answer, **ready)
+            await pins.drive(met=0, start=0, data=data, m_axi_bvalid=answer, **ready)
             answered += answer
             if pins["read"]:
                 junk = random.getrandbits(8 * bus) << 8 * pins["bytes"]
