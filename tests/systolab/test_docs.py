@@ -55,7 +55,9 @@ def test_commands_run(page, extent, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for words, file in commands(page):
         options = make_parser().parse_args(words)
-        if needs_the_users_own(options) or options.command == "mutate":  # see `make mutate`
+        if needs_the_users_own(options):
+            continue
+        if options.command == "mutate" or "--route" in words:  # `make mutate`, and test_area.py
             continue
         if extent == "quick" and not is_quick(words, options):
             continue
