@@ -1,6 +1,6 @@
 """Classifies a photograph on the RTL, with a pretrained ResNet from Hugging Face.
 
-    pip install 'systolab[examples]'
+    pip install -e '.[examples]'
     python examples/pretrained/classify.py [PHOTOGRAPH] [--model resnet50] [--on model]
 
 It leaves the float ONNX model, the calibration samples and the input in --out, where

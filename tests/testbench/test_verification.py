@@ -65,7 +65,7 @@ def test_a_b_a_with_no_reset(four_layers, simulator, processes):
 
 def test_long_samples_are_shared_out_and_stay_in_order(four_layers, processes, monkeypatch):
     monkeypatch.setattr(verification, "SHARE_SECONDS", 1e-6)
-    monkeypatch.setattr(verification, "_cores", lambda: 2)
+    monkeypatch.setattr("loky.cpu_count", lambda: 2)
     program, inputs = four_layers
     samples, reports = [{"input": inputs["input"] >> n} for n in range(3)], []
     found = run(four_layers, samples=samples, progress=reports.append)
@@ -188,7 +188,7 @@ def test_an_interrupt_leaves_no_simulator_and_no_folder(
 
     def interrupt(progress):
         if progress.cycles:
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt  # as Ctrl-C does; a shell's background job ignores the signal
 
     with pytest.raises(KeyboardInterrupt):
         run(four_layers, samples=[four_layers[1]] * 500, progress=interrupt)
