@@ -1,11 +1,9 @@
 """Hands the systolic backend its models, which the compiler cannot import, through its hooks."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import fields
 from pathlib import Path
-
-import numpy as np
 
 from systolab.compiler.backends.backend import Backend
 from systolab.compiler.backends.discovery import load_backends
@@ -14,7 +12,7 @@ from systolab.compiler.integers import ceil_div
 from systolab.compiler.pipeline.module import SYSTOLIC
 from systolab.compiler.pipeline.program import Step
 from systolab.compiler.systolic.binary import Binary
-from systolab.compiler.systolic.isa import Conv, Depthwise, Post, Producer, Vector
+from systolab.compiler.systolic.isa import Conv, Depthwise, Instruction, Post, Producer, Vector
 from systolab.compiler.systolic.isa.timing import pass_cycles
 from systolab.compiler.target import Target
 from systolab.sim.cycles import count_cycles
@@ -56,32 +54,31 @@ def footprint(artefacts: Iterable[object]) -> dict[str, int] | None:
 
 
 def _predict(binary: Binary, target: Target) -> Profile:
-    timing = count_cycles(binary.instructions, target, code_address=binary.code_address)
+    timing = count_cycles(binary.listing, target, code_address=binary.code_address)
     return profile_of(binary, target, timing)
 
 
 def profile_of(binary: Binary, target: Target, timing: Timing) -> Profile:
     """The cycle model's or the RTL's timing, by the names of the binary's layers."""
-    uses, code = _array_uses(binary, target), binary.instructions
+    uses, code = _array_uses(binary, target), binary.listing
     parts, layers = {part.layer: part for part in timing.layers}, []
     for number, name in enumerate(binary.layers):
         part = parts.get(number, LayerTiming(number, {}, None))
         use, plan = uses.get(number), binary.plans.get(name)
         layers.append(LayerProfile(name, part.cycles, part.causes, part.events, use, plan))
-    numbers, opcodes = np.array([(i.layer, i.opcode) for i in code], np.int64).reshape(-1, 2).T
-    timeline = Timeline(numbers, opcodes, timing.starts, timing.ends)
+    timeline = Timeline(code.layer, code.opcode, timing.starts, timing.ends)
     return Profile(int(timing.cycles), layers, timing.events, timeline)
 
 
 def _array_uses(binary: Binary, target: Target) -> dict[int, ArrayUse]:
-    parts = defaultdict(list)
-    for instruction in binary.instructions:
-        if isinstance(instruction, Conv | Depthwise):
-            parts[instruction.layer].append(_array_use(instruction, target))
-    return {number: ArrayUse.total(uses) for number, uses in parts.items()}
+    totals = binary.listing.totals_by_layer(lambda form: _array_use(form, target))
+    return {layer: ArrayUse(bool(it[0]), *it[1:]) for layer, it in totals.items() if it[1]}
 
 
-def _array_use(window: Conv | Depthwise, target: Target) -> ArrayUse:
+def _array_use(window: Instruction, target: Target) -> tuple[int, ...]:
+    """The fields of an `ArrayUse`."""
+    if not isinstance(window, Conv | Depthwise):
+        return (0,) * len(fields(ArrayUse))
     tiles = ceil_div(window.channels, target.cols)
     taps, outputs = window.taps_y * window.taps_x, window.height * window.width
     if isinstance(window, Conv):
@@ -93,7 +90,7 @@ def _array_use(window: Conv | Depthwise, target: Target) -> ArrayUse:
     idle_columns = (tiles * target.cols - window.channels) * target.rows * tile_cycles
     idle_rows = window.channels * target.rows * tile_cycles - filled
     slots = filled, idle_columns, idle_rows
-    return ArrayUse(isinstance(window, Depthwise), tiles * folds, tiles * tile_cycles, *slots)
+    return isinstance(window, Depthwise), tiles * folds, tiles * tile_cycles, *slots
 
 
 def unprobed_layers(step: Step) -> list[str]:

@@ -83,26 +83,26 @@ class Timing:
 
 
 def split_by_layer(
-    layers: Sequence[int],
+    layers: NDArray[np.int64],
     ends: NDArray[np.int64],
     cycles: int,
-    counters_at: Callable[[int], Sequence[int]],
+    counters_at: Callable[[NDArray[np.int64]], NDArray[np.int64]],
     multipliers: int,
 ) -> tuple[LayerTiming, ...]:
     """Shares a run's cycles out among its layers, by cause.
 
     `layers` and `ends` are each instruction's. A layer ends when all instructions of it and of
-    lower layers have ended, and the last with the run. `counters_at(cycle)` gives the counters
-    `cycles`, STATES and `macs` as they stand in that cycle. Of the streaming cycles, those that
+    lower layers have ended, and the last with the run. `counters_at(cycles)` gives the counters
+    `cycles`, STATES and `macs` as they stand in each of those. Of the streaming cycles, those that
     the multiply-accumulates would fill are useful.
     """
-    numbers, indices = np.unique(np.asarray(layers, np.int64), return_inverse=True)
+    numbers, indices = np.unique(layers, return_inverse=True)
     bounds = np.zeros(len(numbers), np.int64)
     np.maximum.at(bounds, indices, ends)
     bounds[-1:] = cycles
     timings, before = [], dict.fromkeys(CAUSES, 0)
-    for layer, bound in zip(numbers.tolist(), np.maximum.accumulate(bounds).tolist(), strict=True):
-        _, *states, macs = counters_at(bound)
+    counters = counters_at(np.maximum.accumulate(bounds)).tolist()
+    for layer, (_, *states, macs) in zip(numbers.tolist(), counters, strict=True):
         so_far = dict(zip(STATES, states, strict=True), useful=macs // multipliers)
         so_far["idle_cells"] = so_far["streaming"] - so_far["useful"]
         timings.append(LayerTiming(layer, {c: so_far[c] - before[c] for c in CAUSES}, None))

@@ -9,6 +9,7 @@ import numpy as np
 from systolab.compiler.kit import Array, Constant, LayerPlan, TensorType
 from systolab.compiler.systolic.isa import Instruction
 from systolab.compiler.systolic.isa.encoding import decode
+from systolab.compiler.systolic.isa.listing import Listing
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,10 @@ class Binary:
     @cached_property
     def instructions(self) -> list[Instruction]:
         return decode(self.code)
+
+    @cached_property
+    def listing(self) -> Listing:
+        return Listing(self.code)
 
     @property
     def memory_bytes(self) -> int:

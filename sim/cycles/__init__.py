@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,8 +18,10 @@ from systolab.compiler.systolic.isa import (
     Vector,
     Window,
 )
+from systolab.compiler.systolic.isa.encoding import encode
+from systolab.compiler.systolic.isa.listing import Listing
 from systolab.compiler.target import ISA_REVISION, Target
-from systolab.sim.cycles.causes import Counters
+from systolab.sim.cycles.causes import counters_at
 from systolab.sim.cycles.events import events_by_layer
 from systolab.sim.cycles.schedule import Schedule
 from systolab.sim.timing import DRAM_EVENTS, EVENTS, Timing, split_by_layer
@@ -34,31 +37,29 @@ def describes(revision: int) -> bool:
 
 
 def count_cycles(
-    instructions: Sequence[Instruction], target: Target, *, code_address: int = 0
+    program: Listing | Sequence[Instruction], target: Target, *, code_address: int = 0
 ) -> Timing:
     """Raises CheckError if the program deadlocks, or has an instruction with no timing.
 
     Where the code lies matters to a DRAM.
     """
-    for index, instruction in enumerate(instructions):
-        if reason := _untimed(instruction):
-            raise CheckError(f"instruction {index}: {reason}")
-    schedule = Schedule(instructions, target, code_address)
-    starts, ends = np.zeros((2, len(instructions)), np.int64)
-    for unit in schedule.units:
-        starts[unit.places], ends[unit.places] = unit.starts, unit.ends
-    numbers = [instruction.layer for instruction in instructions]
+    listing = program if isinstance(program, Listing) else Listing(encode(program))
+    for number, form in enumerate(listing.forms):
+        if reason := _untimed(form):
+            raise CheckError(f"instruction {np.argmax(listing.form == number)}: {reason}")
+    schedule = Schedule(listing, target, code_address)
+    counters = partial(counters_at, schedule)
     layers = split_by_layer(
-        numbers, ends, schedule.cycles, Counters(schedule).at, target.multipliers
+        listing.layer, schedule.ends, schedule.cycles, counters, target.multipliers
     )
-    events = events_by_layer(instructions, target)
+    events = events_by_layer(listing, target)
     if schedule.memory:
         events = {layer: it | schedule.memory.events(layer) for layer, it in events.items()}
     names = [*EVENTS, *DRAM_EVENTS] if schedule.memory else EVENTS
     return Timing(
         cycles=schedule.cycles,
-        starts=starts,
-        ends=ends,
+        starts=schedule.starts,
+        ends=schedule.ends,
         layers=tuple(replace(layer, events=events[layer.layer]) for layer in layers),
         events={name: sum(counts[name] for counts in events.values()) for name in names},
     )

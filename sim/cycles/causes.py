@@ -1,103 +1,86 @@
 """The hardware's cycle counters at any cycle of a run, from the spans in which each cause holds."""
 
-from bisect import bisect_right
-from itertools import accumulate
-
 import numpy as np
 
 from systolab.compiler.systolic.isa import Move, Unit, Uop, Vector, WideTable, Window
+from systolab.compiler.systolic.isa.listing import Integers
 from systolab.compiler.systolic.isa.timing import StreamerWork
 from systolab.sim.cycles.schedule import Schedule
 from systolab.sim.cycles.streamer import work_within
-from systolab.sim.cycles.units import UnitModel
 
-Span = tuple[int, int]  # the cycles from the first up to the second
 _VECTOR_WORK = Uop | Vector | Move | WideTable
 
 
 class _Cover:
-    """The cycles that lie in any of some spans, or in a cover of higher priority."""
+    """The cycles that lie in any of some spans: columns of a first cycle and a stop."""
 
-    def __init__(self, spans: list[Span], higher: "_Cover | None" = None) -> None:
-        bounds = np.array([(0, 0), *spans], np.int64).T
-        if higher:
-            bounds = np.concatenate([bounds, higher.bounds], axis=1)
+    def __init__(self, *spans: Integers) -> None:
+        bounds = np.concatenate([np.zeros((2, 1), np.int64), *spans], axis=1)
         firsts, stops = bounds[:, np.argsort(bounds[0], kind="stable")]
         reach = np.maximum.accumulate(np.maximum(firsts, stops))
-        opens = np.concatenate([[True], firsts[1:] > reach[:-1]])
-        self.bounds: np.ndarray = np.stack([firsts[opens], reach[np.roll(opens, -1)]])
+        opens = np.append(True, firsts[1:] > reach[:-1])
+        self.bounds: Integers = np.array([firsts[opens], reach[np.append(opens[1:], True)]])
         self._totals = np.cumsum(self.bounds[1] - self.bounds[0])
 
-    def before(self, cycle: int) -> int:
-        span = self.bounds[0].searchsorted(cycle, "right") - 1
-        return int(self._totals[span] - max(self.bounds[1, span] - cycle, 0))
+    def before(self, cycles: Integers) -> Integers:
+        span = self.bounds[0].searchsorted(cycles, "right") - 1
+        return np.asarray(self._totals[span] - np.maximum(self.bounds[1, span] - cycles, 0))
 
 
-class Counters:
-    def __init__(self, schedule: Schedule) -> None:
-        units, self._compute = schedule.units, schedule.compute
-        streamed = self._compute.streamed
-        self._stops = [item.stop for item in streamed]
-        works = (item.stream.work for item in streamed)
-        self._totals = list(accumulate(works, _add, initial=StreamerWork()))
-        # Where the streamer rests within an instruction, weights load.
-        working = [(item.first, item.stop) for item in streamed] + [
-            (start + 1, start + 1 + item.stream.first_reads)
-            for start, item in zip(self._compute.starts, streamed, strict=True)
-        ]
-        posting, jobs = _busy(units[Unit.POST]), units[Unit.POST].instructions
-        self._covers = [_Cover(working)]
-        for spans in (
-            _starved(self._compute, schedule.load),
-            _busy(self._compute),
-            [it for it, job in zip(posting, jobs, strict=True) if isinstance(job, _VECTOR_WORK)],
-            posting,
-            _busy(units[Unit.LOAD]) + _busy(units[Unit.STORE]),
-        ):
-            self._covers.append(_Cover(spans, self._covers[-1]))
+def counters_at(schedule: Schedule, cycles: Integers) -> Integers:
+    """For each of these cycles: `cycles`, each of STATES, and `macs`, over those before it."""
+    listing, own = schedule.listing, schedule.compute.places
+    numbers = np.zeros((len(listing.forms), 2 + len(StreamerWork._fields)), np.int64)
+    for form, (it, _) in schedule.compute.jobs.items():
+        numbers[form] = it.first_reads, it.until_last + it.last_cycles, *it.work
+    numbers, firsts = numbers[listing.form[own]], np.array(schedule.compute.takes, np.int64) + 1
+    streamed = np.array([firsts, firsts + numbers[:, 1]])
+    streaming, filling, pooling, macs = _work(schedule, streamed, numbers[:, 2:], cycles).T
 
-    def at(self, cycle: int) -> tuple[int, ...]:
-        """`cycles`, each of STATES, and `macs`, over the cycles before this one."""
-        work = self._work(cycle)
-        working, starved, computing, vector, posting, moving = (
-            cover.before(cycle) for cover in self._covers
-        )
-        return (
-            cycle,
-            work.streaming,
-            work.filling + computing - starved,
-            working - work.streaming - work.filling - work.pooling,
-            starved - working + moving - posting,
-            work.pooling + posting - vector,
-            cycle - moving,
-            vector - computing,
-            work.macs,
-        )
-
-    def _work(self, cycle: int) -> StreamerWork:
-        compute, job = self._compute, bisect_right(self._stops, cycle)
-        if job == len(self._stops) or cycle <= compute.streamed[job].first:
-            return self._totals[job]
-        window = compute.instructions[job]
-        assert isinstance(window, Window)
-        part = work_within(window, compute.target, cycle - compute.streamed[job].first)
-        return _add(self._totals[job], part)
+    busy = np.array([schedule.starts, schedule.ends]) + 1
+    # Where the streamer rests within an instruction, weights load.
+    cover = _Cover(streamed, np.array([busy[0, own], busy[0, own] + numbers[:, 0]]))
+    covered = [cover.before(cycles)]
+    for spans in (
+        _starved(schedule),
+        busy[:, own],
+        busy[:, listing.each(lambda it: isinstance(it, _VECTOR_WORK)) > 0],
+        busy[:, listing.unit == Unit.POST],
+        busy[:, (listing.unit == Unit.LOAD) | (listing.unit == Unit.STORE)],
+    ):  # each with those of higher priority
+        cover = _Cover(spans, cover.bounds)
+        covered.append(cover.before(cycles))
+    working, starved, computing, vector, posting, moving = covered
+    counters = (
+        cycles,
+        streaming,
+        filling + computing - starved,
+        working - streaming - filling - pooling,
+        starved - working + moving - posting,
+        pooling + posting - vector,
+        cycles - moving,
+        vector - computing,
+        macs,
+    )
+    return np.array(counters).T
 
 
-def _add(a: StreamerWork, b: StreamerWork) -> StreamerWork:
-    return StreamerWork(*map(int.__add__, a, b))
+def _work(schedule: Schedule, streamed: Integers, works: Integers, cycles: Integers) -> Integers:
+    """What the streamer has done before each of these cycles."""
+    compute, listing = schedule.compute, schedule.listing
+    jobs = streamed[1].searchsorted(cycles, "right")
+    found: Integers = np.cumsum(np.insert(works, 0, 0, axis=0), axis=0)[jobs]
+    for row, (job, cycle) in enumerate(zip(jobs.tolist(), cycles.tolist(), strict=True)):
+        if job < len(works) and cycle > (first := int(streamed[0, job])):
+            window = listing.forms[listing.form[compute.places[job]]]
+            assert isinstance(window, Window)
+            found[row] += work_within(window, compute.target, cycle - first)
+    return found
 
 
-def _busy(unit: UnitModel) -> list[Span]:
-    return [(start + 1, end + 1) for start, end in zip(unit.starts, unit.ends, strict=True)]
-
-
-def _starved(compute: UnitModel, load: UnitModel) -> list[Span]:
+def _starved(schedule: Schedule) -> Integers:
     """While the head of the compute unit's queue waits for a load."""
-    return [
-        (max(queued, before + 1), load.ends[instruction.wait_load - 1] + 1)
-        for instruction, queued, before in zip(
-            compute.instructions, compute.queued, [-1, *compute.starts], strict=False
-        )
-        if instruction.wait_load
-    ]
+    own = schedule.compute.places
+    at_head = np.maximum(schedule.queued[own], np.append(-1, schedule.starts[own])[:-1] + 1)
+    loaded = np.append(schedule.ends, -1)[schedule.awaited[own, Unit.LOAD]]
+    return np.array([at_head, loaded + 1])

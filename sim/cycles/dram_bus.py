@@ -41,11 +41,11 @@ class ClockedDram:
         return dict(zip(DRAM_EVENTS, counts, strict=True))
 
 
-def _bursts_of(t: Transfer, bus_bytes: int, most: int) -> tuple[int, Bursts]:
+def _bursts_of(t: Transfer, external: int, bus_bytes: int, most: int) -> tuple[int, Bursts]:
     """The address that their offsets count from, and the bursts of up to `most` beats."""
-    first = t.external % (most * bus_bytes)
+    first = external % (most * bus_bytes)
     lines, planes = (t.lines, t.external_line), (t.planes, t.external_plane)
-    return t.external - first, _bursts(first, t.length, lines, planes, bus_bytes, most)
+    return external - first, _bursts(first, t.length, lines, planes, bus_bytes, most)
 
 
 @lru_cache(maxsize=1024)
@@ -80,16 +80,15 @@ class _Channel:
         self._origin = self._done = self._layer = 0
         self.granted = self.last_beat = -1
 
-    def begin(self, transfer: Transfer) -> None:
-        self._origin, self._bursts = _bursts_of(transfer, self._bus_bytes, self._most)
-        self._done, self._layer = 0, transfer.layer
-
-    def next_grant(self, asked: int) -> int:
-        return max(asked, self.granted + 1, self._places[0])
+    def begin(self, form: Transfer, external: int, layer: int) -> None:
+        self._origin, self._bursts = _bursts_of(form, external, self._bus_bytes, self._most)
+        self._done, self._layer = 0, layer
 
 
 class DramReads(_Channel):
     """A burst arrives with its address, and comes back whole once the DRAM has read it."""
+
+    free = 0  # the first cycle in which it can grant the next
 
     def grant(self, cycle: int, address: int, beats: int, layer: int) -> None:
         first = self._memory.answer(cycle + 1, address, beats, False, layer)
@@ -98,10 +97,11 @@ class DramReads(_Channel):
         self.granted, self.last_beat = cycle, max(first - 1, self.last_beat) + beats
         self._places.popleft()
         self._places.append(self.last_beat + 1)
+        self.free = max(cycle + 1, self._places[0])
 
     def serve(self, asked: int, until: int) -> bool:
         """Grants the transfer's bursts before cycle `until`; gives whether that was all."""
-        while (cycle := self.next_grant(asked)) < until:
+        while (cycle := max(asked, self.free)) < until:
             offset, beats = self._bursts[self._done]
             self.grant(cycle, self._origin + offset, beats, self._layer)
             self._done += 1
@@ -131,7 +131,7 @@ class DramWrites(_Channel):
         """Grants as many bursts as are known to have a place; gives whether that was all."""
         while self._places and self._done < len(self._bursts):
             offset, beats = self._bursts[self._done]
-            self.granted = self.next_grant(asked)
+            self.granted = max(asked, self.granted + 1, self._places[0])
             self.last_beat = max(self.granted + self._fifo - 1, self.last_beat) + beats
             self._places.popleft()
             self._done += 1

@@ -1,7 +1,6 @@
 """What each instruction adds to the counts of `timing.EVENTS`."""
 
 import math
-from collections.abc import Iterable
 
 from systolab.compiler.integers import ceil_div
 from systolab.compiler.systolic.isa import (
@@ -19,6 +18,7 @@ from systolab.compiler.systolic.isa import (
     Vector,
     Window,
 )
+from systolab.compiler.systolic.isa.listing import Listing
 from systolab.compiler.systolic.isa.timing import (
     parameter_planes,
     passes_of,
@@ -33,33 +33,32 @@ from systolab.sim.timing import EVENTS
 LOADED = ("external_read_activation", "external_read_weight", "external_read_parameter")
 
 
-def events_by_layer(
-    instructions: Iterable[Instruction], target: Target
-) -> dict[int, dict[str, int]]:
-    layers: dict[int, dict[str, int]] = {}
-    for i in instructions:
-        if i.layer not in layers:
-            layers[i.layer] = dict.fromkeys(EVENTS, 0)
-        events = layers[i.layer]
-        events["external_read_instruction"] += INSTRUCTION_BYTES
-        match i:
-            case Load():
-                events[LOADED[i.space]] += i.planes * i.lines * i.length
-            case Store():
-                events["external_write_activation"] += i.planes * i.lines * i.length
-            case Window():
-                _count_window(events, i, target)
-            case Post():
-                _count_post(events, i, target)
-            case Table():
-                events["parameter_read"] += table_bytes(i)
-            case Vector():
-                _count_vector(events, i, target)
-            case Move():
-                written = "weight_write" if i.to_weights else "scratchpad_write_output"
-                for name in ("scratchpad_read_residual", written):
-                    events[name] += i.height * i.width * i.channels
-    return layers
+def events_by_layer(listing: Listing, target: Target) -> dict[int, dict[str, int]]:
+    totals = listing.totals_by_layer(lambda form: _events(form, target))
+    return {layer: dict(zip(EVENTS, counts, strict=True)) for layer, counts in totals.items()}
+
+
+def _events(i: Instruction, target: Target) -> list[int]:
+    events = dict.fromkeys(EVENTS, 0)
+    events["external_read_instruction"] = INSTRUCTION_BYTES
+    match i:
+        case Load():
+            events[LOADED[i.space]] += i.planes * i.lines * i.length
+        case Store():
+            events["external_write_activation"] += i.planes * i.lines * i.length
+        case Window():
+            _count_window(events, i, target)
+        case Post():
+            _count_post(events, i, target)
+        case Table():
+            events["parameter_read"] += table_bytes(i)
+        case Vector():
+            _count_vector(events, i, target)
+        case Move():
+            written = "weight_write" if i.to_weights else "scratchpad_write_output"
+            for name in ("scratchpad_read_residual", written):
+                events[name] += i.height * i.width * i.channels
+    return list(events.values())
 
 
 def _count_window(events: dict[str, int], window: Window, target: Target) -> None:

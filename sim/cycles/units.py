@@ -1,14 +1,18 @@
 """The four units: when each can take its next instruction, and when that one ends."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections import deque
+from typing import Generic, TypeVar
 
-from systolab.compiler.systolic.isa import Instruction, Pool, Transfer, Window
+import numpy as np
+
+from systolab.compiler.systolic.isa import Instruction, Load, Pool, Transfer, Unit, Window
+from systolab.compiler.systolic.isa.encoding import field_named
+from systolab.compiler.systolic.isa.listing import Listing
 from systolab.compiler.systolic.isa.timing import (
     HANDOVER,
     Streaming,
     array_latency,
-    held_ports,
     pool_latency,
     post_cycles,
     read_latency,
@@ -20,137 +24,165 @@ from systolab.compiler.target import Target
 from systolab.sim.cycles.bus import NEVER, Channel
 from systolab.sim.cycles.dram_bus import ClockedDram, DramReads, DramWrites
 
+Job = TypeVar("Job")
 
-class UnitModel(ABC):
-    """A unit's instructions, and the cycles known so far. Each list is in program order."""
 
-    def __init__(self, target: Target, in_flight: int | None = None) -> None:
-        self.target = target
-        self.in_flight = in_flight or target.declared.jobs_in_flight  # at most
-        self.places: list[int] = []  # in the program
-        self.instructions: list[Instruction] = []
-        self.ports: list[int] = []  # all three masks, and the weight buffer's write port
-        self.queued: list[int] = []  # when it could be at the head of the queue
-        self.starts: list[int] = []
-        self.ends: list[int] = []
+class UnitModel(ABC, Generic[Job]):
+    """It writes its instructions' ends into `ends`, by their places in the program."""
+
+    unit: Unit
+
+    def __init__(self, listing: Listing, target: Target, ends: list[int]) -> None:
+        self.target, self.ends = target, ends
+        self.places = np.flatnonzero(listing.unit == self.unit)
+        self.jobs = {n: self.job(it) for n, it in enumerate(listing.forms) if it.unit is self.unit}
         self.ready = 0  # the first cycle in which the unit can take the next
+        self.due = NEVER  # when its head starts
+        # The places of its next instruction to start, and of its last; else the program's length.
+        self.head, self.last = (
+            int(self.places[0]) if len(self.places) else len(listing),
+            len(listing),
+        )
 
-    def add(self, place: int, instruction: Instruction) -> None:
-        self.places.append(place)
-        self.instructions.append(instruction)
-        self.ports.append(held_ports(instruction, self.target))
-
-    def start(self, cycle: int) -> None:
-        instruction = self.instructions[len(self.starts)]
-        self.starts.append(cycle)
-        self.run(instruction, cycle)
+    @property
+    def in_flight(self) -> int:
+        """At most."""
+        return self.target.declared.jobs_in_flight
 
     @abstractmethod
-    def run(self, instruction: Instruction, cycle: int) -> None:
-        """Sets `ready`, and adds to `ends`."""
+    def job(self, form: Instruction) -> Job:
+        """What `run` needs to know of a form; `jobs` has it by the form's number."""
 
-    def releases(self, ports: int) -> int:
-        """The first cycle in which none of the instructions started so far holds these ports."""
-        started = len(self.starts)
-        for job in range(started - 1, max(started - self.in_flight, 0) - 1, -1):
-            if self.ports[job] & ports:
-                return self.ends[job] + 1 if job < len(self.ends) else NEVER
-        return 0
+    @abstractmethod
+    def run(self, place: int, form: int, cycle: int) -> None:
+        """Sets `ready`, and the end if that is known."""
 
 
-class LoadModel(UnitModel):
+class _Mover(UnitModel[Transfer]):
+    def __init__(self, listing: Listing, target: Target, ends: list[int]) -> None:
+        super().__init__(listing, target, ends)
+        field = field_named(Load, "external")
+        addresses = listing.bits(self.places, field.position, field.mask)
+        self._addresses = iter(addresses.tolist())
+        self._layers = iter(listing.layer[self.places].tolist())
+
+    @property
+    def in_flight(self) -> int:
+        return transfers_in_flight(self.target)
+
+    def job(self, form: Instruction) -> Transfer:
+        assert isinstance(form, Transfer)
+        return form
+
+
+class LoadModel(_Mover):
     """It shares its channel with fetch, so a load is served a stretch at a time."""
 
-    def __init__(self, target: Target, memory: ClockedDram | None) -> None:
-        super().__init__(target, transfers_in_flight(target))
+    unit = Unit.LOAD
+
+    def __init__(
+        self, listing: Listing, target: Target, ends: list[int], memory: ClockedDram | None
+    ) -> None:
+        super().__init__(listing, target, ends)
         self.channel = (
             DramReads(memory, target) if memory else Channel(target, read_latency(target), tail=0)
         )
         self.asked = NEVER
 
-    def run(self, instruction: Instruction, cycle: int) -> None:
-        assert isinstance(instruction, Transfer)
-        self.channel.begin(instruction)
+    def run(self, place: int, form: int, cycle: int) -> None:
+        self.channel.begin(self.jobs[form], next(self._addresses), next(self._layers))
         self.asked, self.ready = cycle + 1, NEVER
 
     def serve(self, until: int) -> None:
         if self.channel.serve(self.asked, until):
             self.asked, self.ready = NEVER, self.channel.granted + 1
-            self.ends.append(self.channel.last_beat + 1)
+            self.ends[self.last] = self.channel.last_beat + 1
 
 
-class StoreModel(UnitModel):
+class StoreModel(_Mover):
     """Its channel's beats are the reads of the scratchpad, which come before those on the bus."""
 
-    def __init__(self, target: Target) -> None:
-        super().__init__(target, transfers_in_flight(target))
+    unit = Unit.STORE
+
+    def __init__(self, listing: Listing, target: Target, ends: list[int]) -> None:
+        super().__init__(listing, target, ends)
         self._channel = Channel(
             target, lead=target.declared.fifo_latency, tail=write_latency(target)
         )
 
-    def run(self, instruction: Instruction, cycle: int) -> None:
-        assert isinstance(instruction, Transfer)
+    def run(self, place: int, form: int, cycle: int) -> None:
         channel = self._channel
-        channel.begin(instruction)
+        channel.begin(self.jobs[form], next(self._addresses), next(self._layers))
         channel.serve(cycle + 1, NEVER)
         self.ready = channel.granted + 1
-        self.ends.append(channel.last_beat + channel.tail + 1)
+        self.ends[place] = channel.last_beat + channel.tail + 1
 
 
-class DramStoreModel(UnitModel):
+class DramStoreModel(_Mover):
     """Its bursts share the DRAM with the reads, so each one's arrival there is an event."""
 
-    def __init__(self, target: Target, memory: ClockedDram) -> None:
-        super().__init__(target, transfers_in_flight(target))
-        self.channel = DramWrites(memory, target)
+    unit = Unit.STORE
 
-    def run(self, instruction: Instruction, cycle: int) -> None:
-        assert isinstance(instruction, Transfer)
-        self.channel.begin(instruction)
-        self.ready = self.channel.granted + 1 if self.channel.send(cycle + 1) else NEVER
+    def __init__(
+        self, listing: Listing, target: Target, ends: list[int], memory: ClockedDram
+    ) -> None:
+        super().__init__(listing, target, ends)
+        self.channel = DramWrites(memory, target)
+        self._unanswered, self._asked = deque[int](), 0
+
+    def run(self, place: int, form: int, cycle: int) -> None:
+        self.channel.begin(self.jobs[form], next(self._addresses), next(self._layers))
+        self._unanswered.append(place)
+        self._asked = cycle + 1
+        self.ready = self.channel.granted + 1 if self.channel.send(self._asked) else NEVER
 
     def serve(self, until: int) -> None:
         """Takes the arrivals before cycle `until`, up to one that may let an instruction start."""
         channel, news = self.channel, False
         while not news and channel.arrival < until:
             if (response := channel.arrive()) is not None:
-                self.ends.append(response + 1)
+                self.ends[self._unanswered.popleft()] = response + 1
                 news = True
-            if self.ready == NEVER and channel.send(self.starts[-1] + 1):
+            if self.ready == NEVER and channel.send(self._asked):
                 self.ready, news = channel.granted + 1, True
 
 
-class Streamed(NamedTuple):
-    """The streamer works on an instruction from cycle `first` up to `stop`."""
+class ComputeModel(UnitModel[tuple[Streaming, bool]]):
+    unit = Unit.COMPUTE
 
-    first: int
-    stop: int
-    stream: Streaming
-
-
-class ComputeModel(UnitModel):
-    def __init__(self, target: Target) -> None:
-        super().__init__(target)
-        self.streamed: list[Streamed] = []
+    def __init__(self, listing: Listing, target: Target, ends: list[int]) -> None:
+        super().__init__(listing, target, ends)
+        self.takes: list[int] = []  # the streamer works on each job from the cycle after
         self._array_latency, self._pool_latency = array_latency(target), pool_latency(target)
         self._last_request = 0
         self._drained = 0
 
-    def run(self, instruction: Instruction, cycle: int) -> None:
-        assert isinstance(instruction, Window)
-        stream, pool = stream_of(instruction, self.target), isinstance(instruction, Pool)
-        offered = max(cycle + 1, self._drained) if pool else cycle + stream.first_reads
-        taken = max(offered, self._last_request)
-        self.ready = taken + stream.until_last + 1
-        self._last_request = taken + stream.until_last + stream.last_cycles
-        self.streamed.append(Streamed(taken + 1, self._last_request + 1, stream))
-        self.ends.append(self._last_request + (self._pool_latency if pool else self._array_latency))
+    def job(self, form: Instruction) -> tuple[Streaming, bool]:
+        assert isinstance(form, Window)
+        return stream_of(form, self.target), isinstance(form, Pool)
+
+    def run(self, place: int, form: int, cycle: int) -> None:
+        (first_reads, until_last, last_cycles, _, _), pool = self.jobs[form]
+        taken = max(cycle + 1, self._drained) if pool else cycle + first_reads
+        if taken < self._last_request:
+            taken = self._last_request
+        self.takes.append(taken)
+        self.ready = taken + until_last + 1
+        self._last_request = taken + until_last + last_cycles
+        self.ends[place] = self._last_request + (
+            self._pool_latency if pool else self._array_latency
+        )
         if not pool:
-            self._drained = self.ends[-1] + 1
+            self._drained = self.ends[place] + 1
 
 
-class PostModel(UnitModel):
-    def run(self, instruction: Instruction, cycle: int) -> None:
-        cycle += post_cycles(instruction, self.target)
-        self.ends.append(cycle + 1)
+class PostModel(UnitModel[int]):
+    unit = Unit.POST
+
+    def job(self, form: Instruction) -> int:
+        return post_cycles(form, self.target)
+
+    def run(self, place: int, form: int, cycle: int) -> None:
+        cycle += self.jobs[form]
+        self.ends[place] = cycle + 1
         self.ready = cycle + HANDOVER

@@ -60,11 +60,12 @@ class Run:
         if self.counters is None or self.fault or NEVER in trace.ends or NEVER in trace.starts:
             return None
         cycles, totals = self.counters["cycles"], [self.counters[it] for it in SAMPLED_COUNTERS]
+        sampled = {**trace.counters, cycles: totals}
         layers = split_by_layer(
-            [instruction.layer for instruction in self.binary.instructions],
+            self.binary.listing.layer,
             trace.ends,
             cycles,
-            {**trace.counters, cycles: totals}.__getitem__,
+            lambda moments: np.array([sampled[it] for it in moments.tolist()], np.int64),
             self.target.multipliers,
         )
         events = {it: self.counters[it] for it in (*EVENTS, *DRAM_EVENTS) if it in self.counters}

@@ -49,7 +49,7 @@ class Scoreboard:
         self.check_cycles = check_cycles
         self.check_values = check_values
         self.timing = timing or count_cycles(
-            binary.instructions, target, code_address=binary.code_address
+            binary.listing, target, code_address=binary.code_address
         )
 
     @cached_property

@@ -2,12 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import compress
+from operator import itemgetter
+
+import numpy as np
 
 from systolab.compiler.kit import Call, Context, Function, InputError
+from systolab.compiler.systolic.emission.conflicts import bank_masks, touches_of
 from systolab.compiler.systolic.emission.dependencies import find_dependencies
 from systolab.compiler.systolic.emission.order import starting_order, thread_of
 from systolab.compiler.systolic.emission.stream import LANES_ARG
 from systolab.compiler.systolic.isa import INSTRUCTIONS, WAIT_FIELDS, Instruction
+from systolab.compiler.systolic.isa.encoding import Batch, encode_batches
+from systolab.compiler.systolic.isa.listing import Listing
 
 PROBE_ARGS = ("probe_tensor", "probe_element", "probe_element_y", "probe_element_x")
 _NOTES = {*PROBE_ARGS, LANES_ARG}  # the arguments that are no fields
@@ -16,23 +24,25 @@ _PLACED = (*WAIT_FIELDS, "read_banks", "write_banks", "acc_banks")
 
 def order_instructions(function: Function, context: Context) -> Function:
     """Places the dependencies, and moves each instruction up to where it can start."""
-    calls = calls_of(function)
-    instructions = [instruction_of(call) for call in calls]
+    if not (calls := calls_of(function)):
+        return function
+    listing, target = Listing(code_of(calls)), context.target
     overlap, prefetch = context.enabled("overlap"), context.enabled("prefetch")
-    pairs = zip(instructions, calls, strict=True)
-    threads = [thread_of(it, LANES_ARG in call.args) if overlap else it.unit for it, call in pairs]
-    needs = find_dependencies(
-        instructions, threads, context.target, overlap=overlap, prefetch=prefetch
-    )
+    threads, touches = listing.unit, touches_of(listing, target)
+    if overlap:
+        either = listing.each(lambda it: (thread_of(it, False), thread_of(it, True)))
+        threads = np.where([LANES_ARG in it.args for it in calls], either[:, 1], either[:, 0])
+    needs = find_dependencies(touches, threads, listing.layer, overlap=overlap, prefetch=prefetch)
+    order, waits = starting_order(listing, threads.tolist(), needs, target)
+    masks = bank_masks(touches, len(calls), target)[order].tolist()
+    had_some = listing.waits.any() or listing.banks.any()
     body = []
-    for index in starting_order(instructions, threads, needs, context.target):
-        call, instruction = calls[index], instructions[index]
+    for place, placed, banks in zip(order, waits, masks, strict=True):
+        call, placed = calls[place], placed + banks
         args = dict(call.args)
-        for name in _PLACED:
-            if value := getattr(instruction, name):
-                args[name] = value
-            else:
-                args.pop(name, None)
+        for name in _PLACED if had_some else ():
+            args.pop(name, None)
+        args.update(compress(zip(_PLACED, placed), placed))  # noqa: B905
         body.append(Call(call.name, args))
     return replace(function, body=tuple(body))
 
@@ -44,10 +54,31 @@ def calls_of(function: Function) -> Sequence[Call]:
     return calls
 
 
+def code_of(calls: Sequence[Call]) -> bytes:
+    """Calls with the same name and the same arguments are encoded together."""
+    groups: dict[tuple[str, ...], list[int]] = {}
+    for place, call in enumerate(calls):
+        groups.setdefault((call.name, *call.args), []).append(place)
+    batches = []
+    for key, places in groups.items():
+        kind, names = _fields(key)
+        given = [calls[place].args for place in places]
+        if len(names) > 1:
+            rows = list(map(itemgetter(*names), given))
+        else:
+            rows = [tuple(args[it] for it in names) for args in given]
+        batches.append(Batch(kind, names, places, rows))
+    return encode_batches(batches)
+
+
+@cache
+def _fields(key: tuple[str, ...]) -> tuple[type[Instruction], tuple[str, ...]]:
+    name, names = key[0], tuple(it for it in key[1:] if it not in _NOTES)
+    return type(instruction_of(Call(name, dict.fromkeys(names, 0)))), names
+
+
 def instruction_of(call: Call) -> Instruction:
-    args = call.args
-    if PROBE_ARGS[0] in args or LANES_ARG in args:
-        args = {name: value for name, value in args.items() if name not in _NOTES}
+    args = {name: value for name, value in call.args.items() if name not in _NOTES}
     try:
         return INSTRUCTIONS[call.name](**args)  # type: ignore[arg-type]  # only probes are text
     except (KeyError, TypeError) as error:

@@ -1,6 +1,7 @@
 """Encodes a lowered region as a `Binary`, and stores one in a .slab file."""
 
 from dataclasses import fields
+from operator import itemgetter
 
 import msgspec
 import numpy as np
@@ -19,12 +20,13 @@ from systolab.compiler.kit import (
     view_of,
 )
 from systolab.compiler.systolic.binary import Binary, Binding, Probe
-from systolab.compiler.systolic.emission.calls import PROBE_ARGS, calls_of, instruction_of
+from systolab.compiler.systolic.emission.calls import PROBE_ARGS, calls_of, code_of
 from systolab.compiler.systolic.isa import INSTRUCTION_BYTES, INSTRUCTIONS, Producer
-from systolab.compiler.systolic.isa.encoding import encode
 from systolab.compiler.target import KIB
 
 ADDRESS_SPACE = 1 << 32
+_PRODUCERS = {name for name, kind in INSTRUCTIONS.items() if issubclass(kind, Producer)}
+_probe_args = itemgetter(*PROBE_ARGS)
 
 
 def generate(function: Function, context: Context) -> Binary:
@@ -41,8 +43,9 @@ def generate(function: Function, context: Context) -> Binary:
         plans = msgspec.convert(function.attrs.get("plans", {}), dict[str, LayerPlan])
     except msgspec.ValidationError as error:
         raise InputError(f"the attribute plans of {function.name} is damaged: {error}") from None
-    code = encode(map(instruction_of, calls))
-    posts = (call.args for call in calls if issubclass(INSTRUCTIONS[call.name], Producer))
+    code = code_of(calls)
+    posts = enumerate(call.args for call in calls if call.name in _PRODUCERS)
+    probes = ((index, _probe_args(args)) for index, args in posts if PROBE_ARGS[0] in args)
     return Binary(
         code=code,
         code_address=code_address,
@@ -51,11 +54,7 @@ def generate(function: Function, context: Context) -> Binary:
         inputs=tuple(_binding(function, name) for name in function.inputs),
         outputs=tuple(_binding(function, name) for name in function.outputs),
         layers=tuple(function.attrs["layers"]),
-        probes={
-            index: Probe(str(args[PROBE_ARGS[0]]), *(int(args[name]) for name in PROBE_ARGS[1:]))
-            for index, args in enumerate(posts)
-            if PROBE_ARGS[0] in args
-        },
+        probes={at: Probe(str(of), int(i), int(y), int(x)) for at, (of, i, y, x) in probes},
         plans=plans,
     )
 

@@ -3,90 +3,61 @@
 Instructions come in threads. Each keeps its order and runs on one unit; a unit may have several.
 """
 
-from collections import deque
 from collections.abc import Sequence
 
-from systolab.compiler.kit import Target
-from systolab.compiler.systolic.emission.footprint import Resource, Touch, bank_mask, footprint
-from systolab.compiler.systolic.isa import Instruction, Unit
+import numpy as np
 
-# An instruction is compared with this many recent accesses of each other thread to each memory, and
-# simply waits for all older ones. That keeps the pass linear, and bounds how far loads run ahead.
-HISTORY = 48
-LONG_HISTORY = 512  # of the threads after the units' own, which may fall far behind those
+from systolab.compiler.systolic.emission.conflicts import Touches, last_conflicts
+from systolab.compiler.systolic.isa.listing import Integers
 
-Needs = list[tuple[int, int]]  # (thread, how many of its instructions must have ended)
-
-
-# One thread's reads, or its writes, of one memory: each one's start, stop, count and self.
-_History = deque[tuple[int, int, int, Touch]]
-
-
-def _last_conflict(history: _History, touch: Touch, ended: int, most: int) -> int:
-    """How many of the thread's instructions must have ended; `ended` are known to have."""
-    low, high = touch.start, touch.stop
-    for start, stop, count, earlier in reversed(history):
-        most -= 1
-        if count <= ended or not most or (start < high and low < stop and touch.overlaps(earlier)):
-            return count
-    return 0
+Needs = Sequence[tuple[int, int]]  # (thread, the place of its instruction that must have ended)
 
 
 def find_dependencies(
-    instructions: Sequence[Instruction],
-    threads: Sequence[int],
-    target: Target,
-    *,
-    overlap: bool,
-    prefetch: bool,
+    touches: Touches, threads: Integers, layers: Integers, *, overlap: bool, prefetch: bool
 ) -> list[Needs]:
-    """Leaves out what follows from the rest. It also sets every instruction's bank masks.
+    """Leaves out what follows from the rest.
 
     Without `overlap`, each needs all before it. Without `prefetch`, all earlier layers.
     """
-    # For each memory: by thread its reads, and then its writes.
-    histories: dict[Resource, list[dict[int, _History]]] = {it: [{}, {}] for it in Resource}
-    units = len(Unit)
-    none = [0] * (1 + max(threads, default=0))
-    # For each thread and count of its instructions: what has surely ended once those have.
-    ended_by: list[list[list[int]]] = [[none] for _ in none]
-    known = [none for _ in none]  # what had ended when each thread's last one started
-    barrier, layer, found = none, None, []
-    for instruction, thread in zip(instructions, threads, strict=True):
-        if not overlap or (not prefetch and instruction.layer != layer):
-            barrier, layer = [len(done) - 1 for done in ended_by], instruction.layer
-        touches = [touch for touch in footprint(instruction, target) if touch.start < touch.stop]
+    is_own = threads[:, np.newaxis] == np.arange(threads.max() + 1)
+    before, places = is_own.cumsum(axis=0) - is_own, np.arange(len(threads))
+    needs = last_conflicts(touches, threads, before[places, threads] + 1)
+    if not overlap:
+        needs = before
+    elif not prefetch:
+        opens = np.maximum.accumulate(places * (np.diff(layers, prepend=-1) != 0))
+        needs = np.maximum(needs, before[opens])
+    by_thread = np.argsort(threads, kind="stable")
+    firsts = np.searchsorted(threads[by_thread], np.arange(needs.shape[1]))
+    for thread in np.unique(threads):  # only what is news to the thread
+        own = is_own[:, thread]
+        reached = np.maximum.accumulate(needs[own])
+        needs[own] = reached * (np.diff(reached, axis=0, prepend=0) > 0)
+    place, other = np.nonzero(needs)
+    awaited = by_thread[firsts[other] + needs[place, other] - 1]
+    counts = np.bincount(place, minlength=len(threads))
+    return _reduced(threads.tolist(), counts.tolist(), other.tolist(), awaited.tolist())
+
+
+def _reduced(
+    threads: list[int], counts: list[int], others: list[int], awaited: list[int]
+) -> list[Needs]:
+    """Each instruction has the next `counts` of the needs. Keeps those that are not met already."""
+    width = max(threads) + 1
+    known = [[-1] * width] * width  # for each thread: the last of each that has surely ended
+    at_start: list[list[int]] = []  # that, for each instruction
+    found: list[Needs] = []
+    pairs, first = list(zip(others, awaited, strict=True)), 0
+    for thread, count in zip(threads, counts, strict=True):
         ended = known[thread]
-        needs = ended.copy() if barrier is none else list(map(max, ended, barrier))
-        for touch in touches:
-            for kind in histories[touch.memory][not touch.writes :]:
-                for other, history in kind.items():
-                    if other != thread and history[-1][2] > needs[other]:
-                        most = HISTORY if thread < units > other else LONG_HISTORY
-                        count = _last_conflict(history, touch, needs[other], most)
-                        needs[other] = max(needs[other], count)
-        found.append([(other, count) for other, count in enumerate(needs) if count > ended[other]])
-        for other, count in found[-1]:
-            if count > known[thread][other]:
-                known[thread] = list(map(max, known[thread], ended_by[other][count]))
-        after = list(known[thread])
-        after[thread] = len(ended_by[thread])
-        ended_by[thread].append(after)
-        for touch in touches:
-            own = histories[touch.memory][touch.writes]
-            if thread not in own:
-                own[thread] = deque(maxlen=LONG_HISTORY)
-            own[thread].append((touch.start, touch.stop, after[thread], touch))
-        _take_banks(instruction, touches, target)
+        if count:
+            fresh = [it for it in pairs[first : first + count] if it[1] > ended[it[0]]]
+            for other, place in fresh:
+                if place > ended[other]:
+                    ended = [a if a > b else b for a, b in zip(ended, at_start[place])]  # noqa: B905
+                    ended[other] = place
+            known[thread], first = ended, first + count
+        found.append(fresh if count else ())
+        at_start.append(ended)
     return found
-
-
-def _take_banks(instruction: Instruction, touches: Sequence[Touch], target: Target) -> None:
-    instruction.read_banks = instruction.write_banks = instruction.acc_banks = 0
-    for memory, writes, start, stop, _, _, _ in touches:
-        if memory is Resource.ACCUMULATORS:
-            instruction.acc_banks |= bank_mask(start, stop, target.accumulator_bank_rows)
-        elif memory is Resource.SCRATCHPAD and writes:
-            instruction.write_banks |= bank_mask(start, stop, target.scratchpad_bank_bytes)
-        elif memory is Resource.SCRATCHPAD:
-            instruction.read_banks |= bank_mask(start, stop, target.scratchpad_bank_bytes)

@@ -12,12 +12,15 @@ from systolab.compiler.kit import Target
 from systolab.compiler.systolic import isa
 from systolab.compiler.systolic.emission.dependencies import Needs
 from systolab.compiler.systolic.isa.averages import duration
+from systolab.compiler.systolic.isa.listing import Listing
 from systolab.compiler.systolic.isa.timing import HANDOVER
 
 # The array's work has a thread on each unit, numbered as the unit is; the lanes' work has the next.
 LANES = len(isa.Unit)
 MOVED_WEIGHTS, STEPS, TABLES, CONSTANTS = range(2 * LANES, 2 * LANES + 4)
 EARLY_PACE = 16  # cycles from one early instruction to the next, which leaves fetch to the others
+_LATE = 1 << 80  # more, for early work that would come before the array's first
+_LAST = 2 * _LATE, 0, 0
 
 
 def thread_of(it: isa.Instruction, of_lanes: bool) -> int:
@@ -32,72 +35,77 @@ def thread_of(it: isa.Instruction, of_lanes: bool) -> int:
 
 
 def starting_order(
-    instructions: Sequence[isa.Instruction],
-    threads: Sequence[int],
-    needs: Sequence[Needs],
-    target: Target,
-) -> list[int]:
-    """Indices by rough starting time; in a tie the array's work goes first. It sets the waits."""
-    queues: dict[int, list[int]] = {thread: [] for thread in threads}
-    for index, thread in enumerate(threads):
-        queues[thread].append(index)
-    ends = {thread: [0] for thread in queues}
-    places = {thread: [0] for thread in queues}  # of its instructions among their unit's, from 1
-    free, issued = [0] * len(isa.Unit), [0] * len(isa.Unit)
-    latest = [0] * len(isa.Unit)  # each unit's last end
-    paced = dict.fromkeys(queues, 0)
+    listing: Listing, threads: Sequence[int], needs: Sequence[Needs], target: Target
+) -> tuple[list[int], list[list[int]]]:
+    """Places by rough starting time, and their waits. In a tie the array's work goes first."""
+    count, width = len(threads), max(threads) + 1
+    durations = listing.spread([duration(it, target) for it in listing.forms])
+    heads, following, units = [count] * (CONSTANTS + 1), [count] * count, [0] * width
+    for place, unit in zip(reversed(range(count)), listing.unit[::-1].tolist(), strict=True):
+        thread = threads[place]
+        heads[thread], following[place], units[thread] = place, heads[thread], unit
+    ranks = [count * (LANES <= thread < 2 * LANES) for thread in range(width)]
+    ends, numbers = [-1] * count, [0] * count  # its number among its unit's counts from 1
+    free, issued = [0] * LANES, [0] * LANES
+    latest = [0] * LANES  # each unit's last end
     ready: dict[int, int] = {}  # when each head could start, once all that it needs is in order
-    order, heads, now = list[int](), dict[int, int](), 0
+    sleepers: dict[int, list[int]] = {}  # the threads whose heads need that instruction
+    order, waits = list[int](), list[list[int]]()
+    now = paced = 0
+    post, compute = int(isa.Unit.POST), int(isa.Unit.COMPUTE)
 
     def holds_up_sums(table: int, start: int) -> bool:
         """Whether an earlier post would have to wait for most of this table's filling."""
-        posts, done = queues.get(isa.Unit.POST, ()), len(ends.get(isa.Unit.POST, ())) - 1
-        if not 0 <= done < len(posts) or posts[done] > table:
-            return False
-        due = ready.get(isa.Unit.POST, latest[isa.Unit.COMPUTE])
-        return start + duration(instructions[table], target)[0] / 2 > due
+        due = ready.get(post, latest[compute])
+        return heads[post] < table and start + durations[table][0] / 2 > due
 
-    units = {thread: instructions[queue[0]].unit for thread, queue in queues.items()}
-    # The threads whose heads wait for each other thread's next instructions to be put in order.
-    sleepers: dict[int, list[int]] = {thread: [] for thread in queues}
-
-    def wake(thread: int) -> None:
-        queue, done, start = queues[thread], len(ends[thread]) - 1, 0
-        if done < len(queue):
-            for other, count in needs[queue[done]]:
-                if count >= len(ends[other]):
-                    return sleepers[other].append(thread)
-                start = max(start, ends[other][count])
-            ready[thread], heads[thread] = start, queue[done]
-
-    for thread in queues:
-        wake(thread)
-    while ready:
-        choices = []
+    woken = [thread for thread in range(width) if heads[thread] < count]
+    while True:
+        for thread in woken:
+            start = paced if thread == STEPS else 0
+            for _, other in needs[heads[thread]]:
+                if (end := ends[other]) < 0:
+                    sleepers.setdefault(other, []).append(thread)
+                    break
+                if end > start:
+                    start = end
+            else:
+                ready[thread] = start
+        if not ready:
+            return order, waits
+        first = _LAST
         for thread, start in ready.items():
-            index, start = heads[thread], max(start, free[units[thread]], paced[thread])
-            if thread != TABLES or not holds_up_sums(index, start):
-                early = thread >= STEPS and not issued[isa.Unit.COMPUTE] and index > len(order)
-                choices.append((early, start, LANES <= thread < 2 * LANES, index))
-        _, start, _, index = min(choices)
-        it, thread = instructions[index], threads[index]
-        start = now = max(start, now)
-        busy, latency = duration(it, target)
-        free[it.unit] = start + busy
-        latest[it.unit] = max(latest[it.unit], start + busy + latency + HANDOVER)
-        paced[thread] = start + EARLY_PACE * (thread == STEPS)
-        waits = [0] * len(isa.Unit)
-        for other, count in needs[index]:
-            unit = units[other]
-            if other == thread or unit != it.unit or unit != isa.Unit.POST:  # it runs one at a time
-                waits[unit] = max(waits[unit], places[other][count])
-        it.wait_load, it.wait_compute, it.wait_post, it.wait_store = waits
-        issued[it.unit] += 1
-        ends[thread].append(latest[it.unit])
-        places[thread].append(issued[it.unit])
-        order.append(index)
+            place, room = heads[thread], free[units[thread]]
+            if room > start:
+                start = room
+            if thread >= STEPS:
+                if thread == TABLES and holds_up_sums(place, start):
+                    continue
+                if not issued[compute] and place > len(order):
+                    start += _LATE
+            if (choice := (start, ranks[thread] + place, thread)) < first:
+                first = choice
+        start, _, thread = first
+        place, unit = heads[thread], units[thread]
+        if start % _LATE > now:
+            now = start % _LATE
+        busy, latency = durations[place]
+        free[unit] = now + busy
+        if (end := now + busy + latency + HANDOVER) > latest[unit]:
+            latest[unit] = end
+        if thread == STEPS:
+            paced = now + EARLY_PACE
+        own = [0, 0, 0, 0]
+        for other, awaited in needs[place]:
+            its = units[other]  # the post unit runs one at a time, so it need not wait for itself
+            if (its != post or unit != post or other == thread) and numbers[awaited] > own[its]:
+                own[its] = numbers[awaited]
+        ends[place] = latest[unit]
+        numbers[place] = issued[unit] = issued[unit] + 1
+        order.append(place)
+        waits.append(own)
         del ready[thread]
-        woken, sleepers[thread] = sleepers[thread], []
-        for other in (thread, *woken):
-            wake(other)
-    return order
+        woken = sleepers.pop(place, [])
+        heads[thread] = following[place]
+        if following[place] < count:
+            woken.append(thread)

@@ -1,8 +1,16 @@
 """Instructions to bytes and back, by the layout that `fields` defines."""
 
-from collections.abc import Iterable
+from array import array
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from enum import IntEnum
+from functools import cache
+from itertools import chain
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from systolab.compiler.errors import InputError
 from systolab.compiler.systolic.isa import vector  # noqa: F401 (it adds its instructions)
@@ -12,6 +20,8 @@ from systolab.compiler.systolic.isa.fields import (
     OPCODE_BITS,
     Instruction,
 )
+
+WORDS = INSTRUCTION_BYTES // 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +37,7 @@ class Field:
     legal: range | None = None  # if not all that it can hold
     names: tuple[IntEnum, ...] = ()
     revision: int = 1  # if later than its instruction's; before it, the field must be 0
+    is_address: bool = False
 
 
 def _place(kind: type[Instruction]) -> tuple[Field, ...]:
@@ -47,45 +58,135 @@ def layout(kind: type[Instruction]) -> tuple[Field, ...]:
     return _LAYOUTS[kind]
 
 
+@cache
+def field_named(kind: type[Instruction], name: str) -> Field:
+    return next(it for it in layout(kind) if it.name == name)
+
+
 def own_fields(kind: type[Instruction]) -> tuple[Field, ...]:
     """Those after the fields that all instructions share."""
     return layout(kind)[len(fields(Instruction)) :]
 
 
+def as_words(bits: int) -> NDArray[np.uint64]:
+    return np.frombuffer(bits.to_bytes(INSTRUCTION_BYTES, "little"), "<u8")
+
+
+class Batch(NamedTuple):
+    """Instructions of one kind that give the same fields. The others have their defaults."""
+
+    kind: type[Instruction]
+    names: tuple[str, ...]
+    places: list[int]  # in the program
+    rows: list[tuple[Any, ...]]  # each one's values
+
+
+class _Packer:
+    """Turns the values of some fields into words, for many instructions at once."""
+
+    def __init__(self, kind: type[Instruction], names: tuple[str, ...]) -> None:
+        known, blank = {it.name: it for it in layout(kind)}, kind()
+        self.fields = given = [known.pop(name) for name in names]
+        rest = ((getattr(blank, name) & it.mask) << it.position for name, it in known.items())
+        self._defaults = as_words(kind.opcode + sum(rest))
+        self._least = np.array([it.least for it in given], np.int64)
+        self._masks = np.array([it.mask for it in given], np.uint64)
+        starts = [as_words(1 << it.position) for it in given]
+        self._starts = np.array(starts, np.uint64).reshape(-1, WORDS)
+        self._spills = [
+            (column, it.position // 64 + 1, np.uint64(-it.position % 64))
+            for column, it in enumerate(given)
+            if it.position % 64 + it.bits > 64
+        ]
+
+    def words(self, rows: Sequence[tuple[Any, ...]]) -> NDArray[np.uint64] | None:
+        """None unless every value fits its field."""
+        try:
+            flat = array("q", chain.from_iterable(rows))
+        except (TypeError, OverflowError):
+            return None
+        values = np.asarray(flat, np.int64).reshape(len(rows), len(self.fields))
+        if ((values - self._least).view(np.uint64) > self._masks).any():
+            return None
+        bits = values.view(np.uint64) & self._masks
+        words: NDArray[np.uint64] = bits @ self._starts + self._defaults
+        for column, word, shift in self._spills:
+            words[:, word] += bits[:, column] >> shift
+        return words
+
+
+_packer = cache(_Packer)
+
+
+def encode_batches(batches: Sequence[Batch]) -> bytes:
+    code = np.empty((sum(len(it.places) for it in batches), WORDS), "<u8")
+    for kind, names, places, rows in batches:
+        if (words := _packer(kind, names).words(rows)) is None:
+            raise _misfit(batches)
+        code[places] = words
+    return code.tobytes()
+
+
+def _misfit(batches: Sequence[Batch]) -> InputError:
+    place, _, value, field = min(
+        (place, field.position, repr(value) if isinstance(value, str) else str(value), field)
+        for kind, names, places, rows in batches
+        for place, row in zip(places, rows, strict=True)
+        for value, field in zip(row, _packer(kind, names).fields, strict=True)
+        if not isinstance(value, int | np.integer)
+        or not 0 <= int(value) - field.least <= field.mask
+    )
+    return InputError(
+        f"instruction {place}: {field.name} is {value}, and must be from "
+        f"{field.least} to {field.least + field.mask}"
+    )
+
+
 def encode(instructions: Iterable[Instruction]) -> bytes:
-    code = bytearray()
-    for index, instruction in enumerate(instructions):
-        word = instruction.opcode
-        for item in layout(type(instruction)):
-            value = getattr(instruction, item.name)
-            if not value:
-                continue
-            if not 0 <= value - item.least <= item.mask:
-                raise InputError(
-                    f"instruction {index}: {item.name} is {value}, and must be from "
-                    f"{item.least} to {item.least + item.mask}"
-                )
-            word |= (value & item.mask) << item.position
-        code += word.to_bytes(INSTRUCTION_BYTES, "little")
-    return bytes(code)
+    every, places = list(instructions), dict[type[Instruction], list[int]]()
+    for place, instruction in enumerate(every):
+        places.setdefault(type(instruction), []).append(place)
+    batches = []
+    for kind, own in places.items():
+        names = tuple(it.name for it in layout(kind))
+        rows = map(attrgetter(*names), map(every.__getitem__, own))
+        batches.append(Batch(kind, names, own, list(rows)))
+    return encode_batches(batches)
 
 
 def opcodes(code: bytes) -> list[int]:
     return [byte & (1 << OPCODE_BITS) - 1 for byte in code[::INSTRUCTION_BYTES]]
 
 
-def decode(code: bytes) -> list[Instruction]:
+def check_opcodes(code: bytes) -> None:
     if len(code) % INSTRUCTION_BYTES:
         raise InputError(f"the code is {len(code)} bytes, not whole instructions")
-    instructions = []
-    for index, opcode in enumerate(opcodes(code)):
-        if opcode not in OPCODES:
-            raise InputError(f"instruction {index}: no opcode {opcode}")
-        start = index * INSTRUCTION_BYTES
-        word = int.from_bytes(code[start : start + INSTRUCTION_BYTES], "little")
-        values = {
-            item.name: ((word >> item.position) - item.least & item.mask) + item.least
-            for item in layout(OPCODES[opcode])
-        }
-        instructions.append(OPCODES[opcode](**values))
-    return instructions
+    if unknown := set(every := opcodes(code)) - OPCODES.keys():
+        index = min(map(every.index, unknown))
+        raise InputError(f"instruction {index}: no opcode {every[index]}")
+
+
+def bits_at(code: bytes, places: NDArray[Any], positions: Any, masks: Any) -> NDArray[np.int64]:
+    """Of the instructions at these places, the bits under the masks from the positions on."""
+    # A word at every byte: no field is longer than 56 bits.
+    words = np.ndarray(len(code) + 1, "<i8", code + bytes(8), strides=(1,))
+    found = words[places * INSTRUCTION_BYTES + positions // 8] >> positions % 8 & masks
+    return np.asarray(found, np.int64)
+
+
+@cache
+def _columns(kind: type[Instruction]) -> tuple[tuple[str, ...], NDArray[np.int64]]:
+    numbers = [(it.position, it.mask, it.least) for it in layout(kind)]
+    return tuple(it.name for it in layout(kind)), np.array(numbers, np.int64).T
+
+
+def decode(code: bytes) -> list[Instruction]:
+    check_opcodes(code)
+    every, found = np.array(opcodes(code)), dict[int, Instruction]()
+    for opcode in set(every.tolist()):
+        kind, places = OPCODES[opcode], np.flatnonzero(every == opcode)
+        names, (positions, masks, least) = _columns(kind)
+        rows = (bits_at(code, places[:, np.newaxis], positions, masks) - least & masks) + least
+        for place, row in zip(places.tolist(), rows.tolist(), strict=True):
+            found[place] = kind(**dict(zip(names, row, strict=True)))
+    return [found[place] for place in range(len(found))]

@@ -53,6 +53,11 @@ def bits(width: int, meaning: str, default: int = 0, **more: Any) -> Any:
     return field(default=default, metadata={"bits": width, "meaning": meaning, **more})
 
 
+def address(width: int, meaning: str, **more: Any) -> Any:
+    """A field that moves what an instruction touches, and changes nothing else about its work."""
+    return bits(width, meaning, is_address=True, **more)
+
+
 def count(width: int, meaning: str) -> Any:
     return bits(width, meaning, 1, legal=range(1, 1 << width))
 
@@ -104,8 +109,8 @@ class Instruction:
 class Transfer(Instruction):
     """Moves `planes` × `lines` runs of `length` bytes, at any alignment on either side."""
 
-    external: int = bits(32, "first byte in external memory, counted from the base register")
-    local: int = bits(24, "first byte on chip")
+    external: int = address(32, "first byte in external memory, counted from the base register")
+    local: int = address(24, "first byte on chip")
     length: int = count(24, "bytes in a run")
     lines: int = count(16, "runs in a plane")
     planes: int = count(16, "planes")
@@ -147,7 +152,7 @@ class Window(Instruction):
 
     unit = Unit.COMPUTE
 
-    source: int = bits(24, "the image's first byte")
+    source: int = address(24, "the image's first byte")
     origin_y: int = bits(24, "row offset of the first window", signed=True)
     origin_x: int = bits(24, "column offset of the first window", signed=True)
     limit_y: int = bits(24, "the first row offset past the image")
@@ -159,7 +164,7 @@ class Window(Instruction):
     channels: int = count(16, "output channels")
     taps_y: int = count(8, "kernel rows")
     taps_x: int = count(8, "kernel columns")
-    acc: int = bits(16, "first accumulator row")
+    acc: int = address(16, "first accumulator row")
     pad: int = bits(16, "the value outside the image; it fits the element", signed=True)
     element: int = bits(2, "log2 of an element's bytes; all offsets are multiples of them")
     accumulate: int = bits(1, "1 combines with what the accumulators hold; 0 replaces it")
@@ -186,7 +191,7 @@ class Conv(Window):
     tap_y: int = bits(24, "row offset from one kernel row to the next")
     tap_x: int = bits(24, "column offset from one kernel column to the next")
     run: int = count(16, "consecutive elements in a tap")
-    weights: int = bits(24, "first byte in the weight buffer")
+    weights: int = address(24, "first byte in the weight buffer")
     weight_zp: int = bits(8, "taken off every weight; 0 with `packed`", signed=True)
     packed: int = bits(1, "1 for 4-bit weights")
 
@@ -214,7 +219,7 @@ class Depthwise(Window):
     acc_tile: int = bits(16, "accumulator rows from one column tile to the next")
     acc_y: int = bits(16, "accumulator rows from one output row to the next")
     acc_x: int = bits(16, "accumulator rows from one output column to the next", 1)
-    weights: int = bits(24, "first byte in the weight buffer")
+    weights: int = address(24, "first byte in the weight buffer")
     weight_zp: int = bits(8, "taken off every weight", signed=True)
     border_top: int = bits(3, "first rows that are padding", revision=2)
     border_left: int = bits(1, "1 if the first column is padding", revision=2)
@@ -266,17 +271,17 @@ class Post(Instruction):
     revision = 1
     unit = Unit.POST
 
-    acc: int = bits(16, "first accumulator row")
+    acc: int = address(16, "first accumulator row")
     height: int = count(16, "output rows")
     width: int = count(16, "output columns")
     channels: int = count(16, "output channels")
-    output: int = bits(24, "first byte written")
+    output: int = address(24, "first byte written")
     output_y: int = bits(24, "bytes from one output row to the next")
     output_x: int = bits(24, "bytes from one output column to the next")
-    residual: int = bits(24, "first byte of the residual")
+    residual: int = address(24, "first byte of the residual")
     residual_y: int = bits(24, "bytes from one residual row to the next")
     residual_x: int = bits(24, "bytes from one residual column to the next")
-    parameters: int = bits(24, "first byte in the parameter buffer")
+    parameters: int = address(24, "first byte in the parameter buffer")
     multiplier: int = bits(31, "for all channels, unless `per_channel`", 1)
     shift: int = shift_by(6, "for all channels, unless `per_channel`")
     rounding: int = choice(2, "0 single, 1 double, 2 ties to even", Rounding)
@@ -337,4 +342,4 @@ class Table(Instruction):
     revision = 1
     unit = Unit.POST
 
-    parameters: int = bits(24, "first byte in the parameter buffer")
+    parameters: int = address(24, "first byte in the parameter buffer")

@@ -107,14 +107,25 @@ def strip_count(channels: Count, tile: int, target: Target) -> Count:
     return count
 
 
-def held_ports(it: Instruction, target: Target) -> int:
-    """Of those that it names, the ones that exist and that its unit can use, as one mask."""
+def port_mask(reads: Count, writes: Count, sums: Count, weights: int = 1) -> Count:
+    """The three masks of banks and the weight buffer's write port, side by side."""
+    return reads | writes << 16 | sums << 32 | weights << 40
+
+
+def usable_ports(it: Instruction, target: Target) -> int:
+    """Those that exist, and that its unit can use."""
     banks = (1 << ceil_div(target.scratchpad_kib * KIB, target.scratchpad_bank_bytes)) - 1
     sums = (1 << ceil_div(target.accumulator_rows, target.accumulator_bank_rows)) - 1
-    reads = it.read_banks & banks * (it.unit is not Unit.LOAD)
-    writes = it.write_banks & banks * (it.unit in (Unit.LOAD, Unit.POST))
-    rows = it.acc_banks & sums * (it.unit in (Unit.COMPUTE, Unit.POST))
-    return writes_weights(it) << 40 | rows << 32 | writes << 16 | reads
+    return port_mask(
+        banks * (it.unit is not Unit.LOAD),
+        banks * (it.unit in (Unit.LOAD, Unit.POST)),
+        sums * (it.unit in (Unit.COMPUTE, Unit.POST)),
+        writes_weights(it),
+    )
+
+
+def held_ports(it: Instruction, target: Target) -> int:
+    return port_mask(it.read_banks, it.write_banks, it.acc_banks) & usable_ports(it, target)
 
 
 def passes_of(it: Post | Vector) -> int:

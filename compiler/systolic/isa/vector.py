@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from systolab.compiler.systolic.isa.fields import (
@@ -13,6 +14,7 @@ from systolab.compiler.systolic.isa.fields import (
     Space,
     Table,
     Unit,
+    address,
     bits,
     choice,
     count,
@@ -22,6 +24,7 @@ from systolab.compiler.target import STEPS
 
 OPERANDS = "abcd"  # of a Vector; each is the prefix of its fields
 OPERAND_FIELDS = "", "_row", "_element", "_mode", "_step"
+_OPERAND_FIELDS = {name: attrgetter(*(name + it for it in OPERAND_FIELDS)) for name in OPERANDS}
 
 
 class Source(IntEnum):
@@ -98,7 +101,7 @@ class Uop(Instruction):
     revision = 2
     unit = Unit.POST
 
-    index: int = bits(6, f"its place among the {STEPS} steps", legal=range(STEPS))
+    index: int = address(6, f"its place among the {STEPS} steps", legal=range(STEPS))
     operation: int = choice(
         3, "0 a, 1 a + b, 2 a - b, 3 min, 4 max, 5 a's leading zeros", Operation
     )
@@ -156,33 +159,33 @@ class Vector(Instruction):
 
     rows: int = count(16, "rows")
     channels: int = count(16, "channels in a row")
-    first: int = bits(6, "the program's first step")
+    first: int = address(6, "the program's first step")
     steps: int = count(6, f"its steps; `first` + `steps` is at most {STEPS}")
-    output: int = bits(24, "first byte written")
+    output: int = address(24, "first byte written")
     output_row: int = bits(24, "bytes from one output row to the next")
     element: int = _element("an output element")
     reduce: int = choice(2, "0 none, 1 a row's sum, 2 its maximum", Reduce)
     lookup: int = choice(2, "0 none, 1 in a `Table`, 2 in a `WideTable`", Lookup)
     lookup_step: int = bits(6, "the step whose result is looked up; below `steps`")
-    parameters: int = bits(24, "first byte in the parameter buffer")
+    parameters: int = address(24, "first byte in the parameter buffer")
     biased: int = bits(1, "1 reads a bias for each channel")
     per_channel: int = bits(1, "1 reads a multiplier and shift for each channel")
-    a: int = bits(24, "first byte of operand a")
+    a: int = address(24, "first byte of operand a")
     a_row: int = bits(24, "bytes from one of its rows to the next")
     a_element: int = _element("its element")
     a_mode: int = choice(2, "0 unused, 1 an element for each channel, 2 for each row", Mode)
     a_step: int = bits(6, "the step that it serves")
-    b: int = bits(24, "first byte of operand b")
+    b: int = address(24, "first byte of operand b")
     b_row: int = bits(24, "bytes from one of its rows to the next")
     b_element: int = _element("its element")
     b_mode: int = choice(2, "0 unused, 1 an element for each channel, 2 for each row", Mode)
     b_step: int = bits(6, "the step that it serves")
-    c: int = bits(24, "first byte of operand c")
+    c: int = address(24, "first byte of operand c")
     c_row: int = bits(24, "bytes from one of its rows to the next")
     c_element: int = _element("its element")
     c_mode: int = choice(2, "0 unused, 1 an element for each channel, 2 for each row", Mode)
     c_step: int = bits(6, "the step that it serves")
-    d: int = bits(24, "first byte of operand d")
+    d: int = address(24, "first byte of operand d")
     d_row: int = bits(24, "bytes from one of its rows to the next")
     d_element: int = _element("its element")
     d_mode: int = choice(2, "0 unused, 1 an element for each channel, 2 for each row", Mode)
@@ -191,11 +194,8 @@ class Vector(Instruction):
     @property
     def operands(self) -> list[VectorOperand]:
         """Those that it uses."""
-        return [
-            VectorOperand(name, *(getattr(self, name + it) for it in OPERAND_FIELDS))
-            for name in OPERANDS
-            if getattr(self, f"{name}_mode")
-        ]
+        every = (VectorOperand(name, *fields(self)) for name, fields in _OPERAND_FIELDS.items())
+        return [it for it in every if it.mode]
 
     @property
     def settings(self) -> list[type[Instruction]]:
@@ -226,10 +226,10 @@ class Move(Instruction):
     height: int = count(16, "rows of pixels")
     width: int = count(16, "pixels in a row")
     channels: int = count(16, "bytes in a pixel")
-    source: int = bits(24, "first byte read")
+    source: int = address(24, "first byte read")
     source_y: int = bits(24, "bytes from row to row, in the source")
     source_x: int = bits(24, "bytes from pixel to pixel, in the source")
-    destination: int = bits(24, "first byte written")
+    destination: int = address(24, "first byte written")
     destination_tile: int = bits(24, "bytes from one column tile to the next")
     destination_y: int = bits(24, "bytes from row to row", signed=True)
     destination_x: int = bits(24, "bytes from pixel to pixel", signed=True)

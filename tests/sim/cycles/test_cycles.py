@@ -122,7 +122,7 @@ def test_bursts_are_cut_at_aligned_multiples():
             for beat in range(first // bus, (first + t.length - 1) // bus + 1):
                 beats += [0] * (beats[-1] > 0 and beat % 32 == 0)
                 beats[-1] += 1
-        assert [b - a for a, b in pairwise(bursts_of(t, bus, 32, 8).bounds)] == beats
+        assert [b - a for a, b in pairwise(bursts_of(t, t.external, bus, 32, 8).bounds)] == beats
 
 
 def test_skipping_ahead_equals_granting_each_burst():
@@ -133,8 +133,8 @@ def test_skipping_ahead_equals_granting_each_burst():
         quick, plain, asked = Channel(target, lead, tail), Channel(target, lead, tail), 0
         for _ in range(3):
             transfer, done = random_transfer(draw), False
-            quick.begin(transfer)
-            plain.begin(transfer)
+            quick.begin(transfer, transfer.external, 0)
+            plain.begin(transfer, transfer.external, 0)
             plain._bursts = plain._bursts._replace(cover=0)
             while not done:
                 until = draw.choice([NEVER, quick.granted + draw.randint(1, 3000)])
