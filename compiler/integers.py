@@ -5,6 +5,8 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+_FLOAT = np.dtype(np.float64)
+
 
 @overload
 def ceil_div(number: int, unit: int) -> int: ...
@@ -13,6 +15,8 @@ def ceil_div(number: NDArray[Any] | float, unit: NDArray[Any] | float) -> NDArra
 def ceil_div(number: Any, unit: Any) -> Any:
     if isinstance(number, int) and isinstance(unit, int):
         return -(-number // unit)
+    if getattr(number, "dtype", None) is _FLOAT:
+        return np.ceil(number / unit)
     return np.ceil(number / unit).astype(np.result_type(number, unit), copy=False)
 
 

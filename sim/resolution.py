@@ -98,7 +98,7 @@ def _distinct(graph: Graph, source: str, chain: Sequence[Node]) -> int:
                 values = np.append(values.clip(low, high), between.astype(values.dtype))
         for node in chain:
             values = _apply(graph, node, values)
-        return len(np.unique(values[values == values]))
+        return len(set(values[values == values].tolist()))
     return MANY
 
 

@@ -16,8 +16,6 @@ from systolab.compiler.systolic.isa import Conv, Depthwise, Instruction, Post, P
 from systolab.compiler.systolic.isa.timing import pass_cycles
 from systolab.compiler.target import Target
 from systolab.sim.cycles import count_cycles
-from systolab.sim.functional import check
-from systolab.sim.functional.checks import layer_name
 from systolab.sim.timing import LayerTiming, Timing
 
 
@@ -36,8 +34,14 @@ def _with_models(given: Backend) -> Backend:
     if not backend.cycle_model:
         backend.set_cycle_model(_predict)
     if not backend.load_check:
-        backend.set_load_check(check)
+        backend.set_load_check(_check)
     return backend
+
+
+def _check(binary: Binary, target: Target) -> None:
+    from systolab.sim.functional import check  # an estimate needs none of that model
+
+    check(binary, target)
 
 
 def footprint(artefacts: Iterable[object]) -> dict[str, int] | None:
@@ -54,13 +58,13 @@ def footprint(artefacts: Iterable[object]) -> dict[str, int] | None:
 
 
 def _predict(binary: Binary, target: Target) -> Profile:
-    timing = count_cycles(binary.listing, target, code_address=binary.code_address)
+    timing = count_cycles(binary.table, target, code_address=binary.code_address)
     return profile_of(binary, target, timing)
 
 
 def profile_of(binary: Binary, target: Target, timing: Timing) -> Profile:
     """The cycle model's or the RTL's timing, by the names of the binary's layers."""
-    uses, code = _array_uses(binary, target), binary.listing
+    uses, code = _array_uses(binary, target), binary.table
     parts, layers = {part.layer: part for part in timing.layers}, []
     for number, name in enumerate(binary.layers):
         part = parts.get(number, LayerTiming(number, {}, None))
@@ -71,7 +75,7 @@ def profile_of(binary: Binary, target: Target, timing: Timing) -> Profile:
 
 
 def _array_uses(binary: Binary, target: Target) -> dict[int, ArrayUse]:
-    totals = binary.listing.totals_by_layer(lambda form: _array_use(form, target))
+    totals = binary.table.totals_by_layer(lambda form: _array_use(form, target))
     return {layer: ArrayUse(bool(it[0]), *it[1:]) for layer, it in totals.items() if it[1]}
 
 
@@ -105,5 +109,5 @@ def unprobed_layers(step: Step) -> list[str]:
         elif isinstance(it, Post | Vector):  # a Move may only copy, and then has none
             (posts if isinstance(it, Post) else hidden).add(it.layer)
     stored = {node.layer.name for node in step.graph.nodes if node.output in step.outputs}
-    names = (layer_name(binary, layer) for layer in sorted(posts | hidden - shown))
+    names = (binary.layer_name(layer) for layer in sorted(posts | hidden - shown))
     return [name for name in names if name not in stored]

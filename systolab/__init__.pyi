@@ -3,11 +3,11 @@
 from .api.compiled import Compiled as Compiled
 from .api.compiling import compile as compile
 from .api.compiling import load as load
-from .api.engines import Progress as Progress
+from .api.estimating import estimate as estimate
+from .api.estimating import inspect as inspect
 from .api.exporting import export_c as export_c
+from .api.progress import Progress as Progress
 from .api.reporting import report as report
-from .api.running import estimate as estimate
-from .api.running import inspect as inspect
 from .api.running import run as run
 from .api.sweeping import sweep as sweep
 from .compiler.errors import CheckError as CheckError

@@ -17,7 +17,6 @@ from systolab.compiler.systolic.binary import Binary
 from systolab.compiler.target import Target
 from systolab.rtl.sources import read_rtl
 from systolab.sim.functional import Values
-from systolab.sim.functional.checks import layer_name
 from systolab.sim.pool import in_background
 from systolab.sim.timing import Timing
 from systolab.testbench.diagnosis.diagnose import clear_diagnosis, diagnose
@@ -180,7 +179,7 @@ class _Runs:
         reached = [min(cycle, timing.cycles) for cycle in list(self.reached.values())]
         ends = np.cumsum([layer.cycles for layer in timing.layers])
         layer = timing.layers[np.searchsorted(ends, reached[-1] if reached else 0)].layer
-        return layer_name(self.scoreboard.binary, layer), sum(reached)
+        return self.scoreboard.binary.layer_name(layer), sum(reached)
 
 
 def _explain(

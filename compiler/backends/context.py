@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import is_not
 from typing import Any, NamedTuple
 
 from systolab.compiler.backends.capabilities import Capabilities, KernelLike
 from systolab.compiler.backends.profile import Profile
 from systolab.compiler.errors import InputError, Refusal
 from systolab.compiler.graph.ir import Layer
+from systolab.compiler.loops.expressions import reads_of
 from systolab.compiler.loops.ir import Block, Function
+from systolab.compiler.loops.storage import base_of
 from systolab.compiler.pipeline.module import Module
 from systolab.compiler.target import Target
 
@@ -27,6 +30,9 @@ class Context:
     module: Module
     disabled: frozenset[str] = frozenset()
     schedule: Mapping[str, Any] = field(default_factory=dict)  # the user's, by layer name
+    _matches: dict[tuple[int, int], tuple[list[object], Any]] = field(
+        default_factory=dict, kw_only=True, compare=False, repr=False
+    )
 
     @property
     def target(self) -> Target:
@@ -79,7 +85,7 @@ class Context:
         reason = "no micro-kernel is meant for its kind of work"
         for kernel in self.micro_kernels:
             if name in (None, kernel.name):
-                match = kernel.match(block, function, self.target)
+                match = self._match(kernel, block, function)
                 if not isinstance(match, Refusal):
                     return Selection(kernel, match)
                 if name or not match.other_kind:
@@ -88,3 +94,14 @@ class Context:
             if name or not isinstance(table[other].match(block, function, self.target), Refusal):
                 return Refusal(block.name, f"the {other} micro-kernel is switched off")
         return Refusal(block.name, reason)
+
+    def _match(self, kernel: KernelLike, block: Block, function: Function) -> Any:
+        """A kernel that reads only the block and its buffers is asked once, whichever pass asks."""
+        if not getattr(kernel, "is_local", False):
+            return kernel.match(block, function, self.target)
+        names = block.output, *(read.buffer for read in reads_of(block))
+        buffers = (function.buffers[it] for name in names for it in (name, base_of(function, name)))
+        seen, key = [kernel, block, self.target, *buffers], (id(kernel), id(block))
+        if key not in self._matches or any(map(is_not, seen, self._matches[key][0])):
+            self._matches[key] = seen, kernel.match(block, function, self.target)
+        return self._matches[key][1]

@@ -4,9 +4,9 @@ import hashlib
 import importlib.util
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from systolab.compiler.backends.backend import Backend
 from systolab.compiler.backends.hook_errors import user_crash
@@ -14,6 +14,9 @@ from systolab.compiler.backends.host import host_backend
 from systolab.compiler.errors import InputError, SystolabError
 from systolab.compiler.pipeline.module import HOST, SYSTOLIC
 from systolab.compiler.systolic.backend import systolic_backend
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
 
 ENTRY_POINTS = "systolab.backends"
 
@@ -28,7 +31,13 @@ def load_backends(specs: Iterable[str | Path | Backend] = ()) -> list[Backend]:
 
 def installed_backends() -> list[str]:
     """The names that `--backend` takes. Their code does not run until they are named."""
-    return sorted(entry_points(group=ENTRY_POINTS).names)
+    return sorted(_installed().names)
+
+
+def _installed() -> "EntryPoints":
+    from importlib.metadata import entry_points
+
+    return entry_points(group=ENTRY_POINTS)
 
 
 def backend_named(backends: Sequence[Backend], name: str) -> Backend:
@@ -55,7 +64,7 @@ def _load(spec: str) -> Backend:
 
 
 def _factory(spec: str) -> Callable[[], object] | None:
-    installed, path = entry_points(group=ENTRY_POINTS), Path(spec)
+    installed, path = _installed(), Path(spec)
     if spec in installed.names:
         return installed[spec].load()  # type: ignore[no-any-return]
     if not spec or not path.exists():

@@ -19,8 +19,10 @@ def span(index: Affine, extents: Mapping[str, int]) -> Bounds:
     """The least and greatest value of an index."""
     low = high = index.offset
     for axis, step in index.terms:
-        low += min(step, 0) * (extents[axis] - 1)
-        high += max(step, 0) * (extents[axis] - 1)
+        if step < 0:
+            low += step * (extents[axis] - 1)
+        else:
+            high += step * (extents[axis] - 1)
     return low, high
 
 
@@ -28,10 +30,10 @@ def bounds(expr: Expr, function: Function, block: Block) -> Bounds:
     """The least and greatest value of an expression in a block, or a range that holds them."""
     if isinstance(expr, Apply):
         known = _known(function, block)
-        if id(expr) not in known:
+        if (found := known.get(id(expr))) is None:
             values = _extremes(expr.op, [bounds(arg, function, block) for arg in expr.args])
-            known[id(expr)] = expr, _range_of(values)
-        return known[id(expr)][1]
+            found = known[id(expr)] = expr, _range_of(values)
+        return found[1]
     if isinstance(expr, Const):
         return (expr.value, expr.value) if isinstance(expr.value, int) else _ANY
     if isinstance(expr, Affine):

@@ -2,8 +2,19 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from operator import is_not
 
-from systolab.compiler.loops.ir import Affine, Apply, Axis, Block, Const, Expr, Read, walk
+from systolab.compiler.loops.ir import (
+    Affine,
+    Apply,
+    Axis,
+    Block,
+    Const,
+    Expr,
+    Read,
+    used_axes,
+    walk,
+)
 
 Operand = Expr | int | float
 
@@ -37,15 +48,19 @@ def reads_of(block: Block) -> list[Read]:
 
 
 def axes_in(expr: Expr) -> set[str]:
-    return {axis for part in walk(expr) if isinstance(part, Affine) for axis, _ in part.terms}
+    return set(used_axes(expr))
 
 
 def rewrite(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
-    """Applies `rule` to every part, innermost first."""
+    """Applies `rule` to every part, innermost first. What it leaves alone stays the same object."""
     if isinstance(expr, Apply):
-        expr = Apply(expr.op, tuple([rewrite(arg, rule) for arg in expr.args]))
+        args = [rewrite(arg, rule) for arg in expr.args]
+        if any(map(is_not, args, expr.args)):
+            expr = Apply(expr.op, tuple(args))
     elif isinstance(expr, Read):
-        expr = Read(expr.buffer, tuple([rewrite(index, rule) for index in expr.indices]), expr.fill)
+        indices = [rewrite(index, rule) for index in expr.indices]
+        if any(map(is_not, indices, expr.indices)):
+            expr = Read(expr.buffer, tuple(indices), expr.fill)
     return rule(expr)
 
 
@@ -59,6 +74,8 @@ def rewrite_block(block: Block, rule: Callable[[Expr], Expr]) -> Block:
 
 def compose(index: Affine, axes: Mapping[str, Affine]) -> Affine:
     """The index with other indices in place of its axes."""
+    if len(index.terms) == 1 and index.terms[0][1] == 1 and not index.offset:
+        return axes[index.terms[0][0]]
     offset, coefficients = index.offset, dict[str, int]()
     for axis, step in index.terms:
         offset += step * axes[axis].offset
@@ -69,4 +86,6 @@ def compose(index: Affine, axes: Mapping[str, Affine]) -> Affine:
 
 def substitute(expr: Expr, axes: Mapping[str, Affine]) -> Expr:
     """The expression with indices in place of all its axes."""
+    if all(it.terms == ((axis, 1),) and not it.offset for axis, it in axes.items()):
+        return expr
     return rewrite(expr, lambda part: compose(part, axes) if isinstance(part, Affine) else part)

@@ -13,6 +13,25 @@ from systolab.compiler.graph.ir import Layer
 from systolab.compiler.tensor import Constant, TensorType
 
 
+class _Tree:
+    """It never changes, so it keeps what takes a walk to find. A copy or a pickle starts afresh."""
+
+    __slots__ = "_axes", "_hash", "_inside"
+    _axes: frozenset[str]
+    _hash: int
+    _inside: "tuple[Expr, ...]"
+
+    def __hash__(self) -> int:
+        try:
+            return self._hash
+        except AttributeError:
+            object.__setattr__(self, "_hash", hash(tuple(vars(self).values())))
+            return self._hash
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+
 @dataclass(frozen=True)
 class Const:
     value: int | float
@@ -31,12 +50,14 @@ class Affine:
 
 
 @dataclass(frozen=True)
-class Read:
+class Read(_Tree):
     """An element of a buffer, or `fill` where an index is out of its range."""
 
     buffer: str
     indices: tuple["Expr", ...]
     fill: int | float | None = None
+
+    __hash__ = _Tree.__hash__
 
 
 @dataclass(frozen=True)
@@ -45,12 +66,14 @@ class Acc:
 
 
 @dataclass(frozen=True)
-class Apply:
+class Apply(_Tree):
     """A scalar operation, such as add, sub, mul, clamp(x, low, high), or scale_single,
     scale_double or scale_even(x, multiplier, shift)."""
 
     op: str
     args: tuple["Expr", ...]
+
+    __hash__ = _Tree.__hash__
 
 
 Expr = Const | Affine | Read | Acc | Apply
@@ -58,13 +81,27 @@ Expr = Const | Affine | Read | Acc | Apply
 
 def walk(expr: Expr) -> Iterator[Expr]:
     """The expression and everything inside it, outermost first."""
-    pending = [expr]
-    while pending:
-        yield (part := pending.pop())
-        if isinstance(part, Read):
-            pending += part.indices[::-1]
-        elif isinstance(part, Apply):
-            pending += part.args[::-1]
+    return iter((expr, *_inside(expr)))
+
+
+def _inside(expr: Expr) -> tuple[Expr, ...]:
+    if not isinstance(expr, _Tree):
+        return ()
+    if not hasattr(expr, "_inside"):
+        parts: list[Expr] = []
+        for part in expr.args if isinstance(expr, Apply) else expr.indices:
+            parts += part, *_inside(part)
+        object.__setattr__(expr, "_inside", tuple(parts))
+    return expr._inside
+
+
+def used_axes(expr: Expr) -> frozenset[str]:
+    if not isinstance(expr, _Tree):
+        return frozenset([axis for axis, _ in expr.terms] if isinstance(expr, Affine) else ())
+    if not hasattr(expr, "_axes"):
+        parts = expr.args if isinstance(expr, Apply) else expr.indices
+        object.__setattr__(expr, "_axes", frozenset().union(*map(used_axes, parts)))
+    return expr._axes
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Where a buffer's elements lie."""
 
-import math
 from collections.abc import Sequence
 
 from systolab.compiler.loops.ir import Routine, View
@@ -8,7 +7,11 @@ from systolab.compiler.loops.ir import Routine, View
 
 def row_major(shape: Sequence[int], element: int = 1) -> tuple[int, ...]:
     """The strides of a dense array whose elements are `element` apart."""
-    return tuple([element * math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+    strides = []
+    for extent in reversed(shape):
+        strides.append(element)
+        element *= extent
+    return tuple(strides[::-1])
 
 
 def view_of(function: Routine[object], name: str) -> View:

@@ -61,12 +61,14 @@ class Compilation:
         self.backends = {backend.name: backend for backend in ranked}
         if len(self.backends) < len(ranked):
             raise InputError(f"two backends share a name: {', '.join(b.name for b in ranked)}")
+        self._matches: dict[Any, Any] = {}
         known = optimisations(ranked)
         if unknown := sorted(self.disabled - known.keys()):
             raise InputError(f"there is no {unknown[0]!r} to disable; there are {', '.join(known)}")
 
     def context(self, backend: str, module: Module) -> Context:
-        return Context(self.backends[backend], module, self.disabled, self.schedule)
+        given = self.backends[backend], module, self.disabled, self.schedule
+        return Context(*given, _matches=self._matches)
 
     def stages(self) -> Iterator[Stage]:
         built_in = (

@@ -9,7 +9,7 @@ import numpy as np
 from systolab.compiler.kit import Array, Constant, LayerPlan, TensorType
 from systolab.compiler.systolic.isa import Instruction
 from systolab.compiler.systolic.isa.encoding import decode
-from systolab.compiler.systolic.isa.listing import Listing
+from systolab.compiler.systolic.isa.table import InstructionTable
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,15 @@ class Binary:
         return decode(self.code)
 
     @cached_property
-    def listing(self) -> Listing:
-        return Listing(self.code)
+    def table(self) -> InstructionTable:
+        return InstructionTable(self.code)
 
     @property
     def memory_bytes(self) -> int:
         return self.code_address + len(self.code)
+
+    def layer_name(self, layer: int) -> str:
+        return self.layers[layer] if layer < len(self.layers) else str(layer)
 
     def segments(self, inputs: Mapping[str, Array]) -> list[tuple[int, Array]]:
         """The (address, bytes) that external memory must hold at the start."""

@@ -19,7 +19,7 @@ from systolab.compiler.systolic.isa import (
     Window,
 )
 from systolab.compiler.systolic.isa.encoding import encode
-from systolab.compiler.systolic.isa.listing import Listing
+from systolab.compiler.systolic.isa.table import InstructionTable
 from systolab.compiler.target import ISA_REVISION, Target
 from systolab.sim.cycles.causes import counters_at
 from systolab.sim.cycles.events import events_by_layer
@@ -37,22 +37,22 @@ def describes(revision: int) -> bool:
 
 
 def count_cycles(
-    program: Listing | Sequence[Instruction], target: Target, *, code_address: int = 0
+    program: InstructionTable | Sequence[Instruction], target: Target, *, code_address: int = 0
 ) -> Timing:
     """Raises CheckError if the program deadlocks, or has an instruction with no timing.
 
     Where the code lies matters to a DRAM.
     """
-    listing = program if isinstance(program, Listing) else Listing(encode(program))
-    for number, form in enumerate(listing.forms):
+    table = program if isinstance(program, InstructionTable) else InstructionTable(encode(program))
+    for number, form in enumerate(table.forms):
         if reason := _untimed(form):
-            raise CheckError(f"instruction {np.argmax(listing.form == number)}: {reason}")
-    schedule = Schedule(listing, target, code_address)
+            raise CheckError(f"instruction {np.argmax(table.form == number)}: {reason}")
+    schedule = Schedule(table, target, code_address)
     counters = partial(counters_at, schedule)
     layers = split_by_layer(
-        listing.layer, schedule.ends, schedule.cycles, counters, target.multipliers
+        table.layer, schedule.ends, schedule.cycles, counters, target.multipliers
     )
-    events = events_by_layer(listing, target)
+    events = events_by_layer(table, target)
     if schedule.memory:
         events = {layer: it | schedule.memory.events(layer) for layer, it in events.items()}
     names = [*EVENTS, *DRAM_EVENTS] if schedule.memory else EVENTS

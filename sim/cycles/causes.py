@@ -3,7 +3,7 @@
 import numpy as np
 
 from systolab.compiler.systolic.isa import Move, Unit, Uop, Vector, WideTable, Window
-from systolab.compiler.systolic.isa.listing import Integers
+from systolab.compiler.systolic.isa.table import Integers
 from systolab.compiler.systolic.isa.timing import StreamerWork
 from systolab.sim.cycles.schedule import Schedule
 from systolab.sim.cycles.streamer import work_within
@@ -29,11 +29,11 @@ class _Cover:
 
 def counters_at(schedule: Schedule, cycles: Integers) -> Integers:
     """For each of these cycles: `cycles`, each of STATES, and `macs`, over those before it."""
-    listing, own = schedule.listing, schedule.compute.places
-    numbers = np.zeros((len(listing.forms), 2 + len(StreamerWork._fields)), np.int64)
+    table, own = schedule.table, schedule.compute.places
+    numbers = np.zeros((len(table.forms), 2 + len(StreamerWork._fields)), np.int64)
     for form, (it, _) in schedule.compute.jobs.items():
         numbers[form] = it.first_reads, it.until_last + it.last_cycles, *it.work
-    numbers, firsts = numbers[listing.form[own]], np.array(schedule.compute.takes, np.int64) + 1
+    numbers, firsts = numbers[table.form[own]], np.array(schedule.compute.takes, np.int64) + 1
     streamed = np.array([firsts, firsts + numbers[:, 1]])
     streaming, filling, pooling, macs = _work(schedule, streamed, numbers[:, 2:], cycles).T
 
@@ -44,9 +44,9 @@ def counters_at(schedule: Schedule, cycles: Integers) -> Integers:
     for spans in (
         _starved(schedule),
         busy[:, own],
-        busy[:, listing.each(lambda it: isinstance(it, _VECTOR_WORK)) > 0],
-        busy[:, listing.unit == Unit.POST],
-        busy[:, (listing.unit == Unit.LOAD) | (listing.unit == Unit.STORE)],
+        busy[:, table.each(lambda it: isinstance(it, _VECTOR_WORK)) > 0],
+        busy[:, table.unit == Unit.POST],
+        busy[:, (table.unit == Unit.LOAD) | (table.unit == Unit.STORE)],
     ):  # each with those of higher priority
         cover = _Cover(spans, cover.bounds)
         covered.append(cover.before(cycles))
@@ -67,12 +67,12 @@ def counters_at(schedule: Schedule, cycles: Integers) -> Integers:
 
 def _work(schedule: Schedule, streamed: Integers, works: Integers, cycles: Integers) -> Integers:
     """What the streamer has done before each of these cycles."""
-    compute, listing = schedule.compute, schedule.listing
+    compute, table = schedule.compute, schedule.table
     jobs = streamed[1].searchsorted(cycles, "right")
     found: Integers = np.cumsum(np.insert(works, 0, 0, axis=0), axis=0)[jobs]
     for row, (job, cycle) in enumerate(zip(jobs.tolist(), cycles.tolist(), strict=True)):
         if job < len(works) and cycle > (first := int(streamed[0, job])):
-            window = listing.forms[listing.form[compute.places[job]]]
+            window = table.forms[table.form[compute.places[job]]]
             assert isinstance(window, Window)
             found[row] += work_within(window, compute.target, cycle - first)
     return found

@@ -18,7 +18,7 @@ from systolab.compiler.systolic.isa import (
     Vector,
     Window,
 )
-from systolab.compiler.systolic.isa.listing import Listing
+from systolab.compiler.systolic.isa.table import InstructionTable
 from systolab.compiler.systolic.isa.timing import (
     parameter_planes,
     passes_of,
@@ -33,8 +33,8 @@ from systolab.sim.timing import EVENTS
 LOADED = ("external_read_activation", "external_read_weight", "external_read_parameter")
 
 
-def events_by_layer(listing: Listing, target: Target) -> dict[int, dict[str, int]]:
-    totals = listing.totals_by_layer(lambda form: _events(form, target))
+def events_by_layer(table: InstructionTable, target: Target) -> dict[int, dict[str, int]]:
+    totals = table.totals_by_layer(lambda form: _events(form, target))
     return {layer: dict(zip(EVENTS, counts, strict=True)) for layer, counts in totals.items()}
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from systolab.compiler.errors import CheckError
 from systolab.compiler.integers import ceil_div
 from systolab.compiler.systolic.isa import INSTRUCTION_BYTES, Unit
-from systolab.compiler.systolic.isa.listing import Integers, Listing
+from systolab.compiler.systolic.isa.table import InstructionTable, Integers
 from systolab.compiler.systolic.isa.timing import burst_bytes, fetch_depth, port_mask, usable_ports
 from systolab.compiler.target import Target
 from systolab.sim.cycles.bus import NEVER, Channel
@@ -32,13 +32,13 @@ from systolab.sim.cycles.units import (
 class Schedule:
     """A whole run of a program at the address `code`. Raises CheckError if it deadlocks."""
 
-    def __init__(self, listing: Listing, target: Target, code: int) -> None:
-        self.listing, self._target, self._code, count = listing, target, code, len(listing)
+    def __init__(self, table: InstructionTable, target: Target, code: int) -> None:
+        self.table, self._target, self._code, count = table, target, code, len(table)
         self._starts, self._ends = ([NEVER] * count + [-1, NEVER] for _ in range(2))
         self._dispatched: list[int] = []  # to a queue
         self._fifo = target.declared.fifo_latency
         self.memory = memory = ClockedDram(target) if target.dram_timings else None
-        shared = listing, target, self._ends
+        shared = table, target, self._ends
         self._load, self.compute = LoadModel(*shared, memory), ComputeModel(*shared)
         self._dram_store = DramStoreModel(*shared, memory) if memory else None
         store = self._dram_store or StoreModel(*shared)
@@ -47,9 +47,9 @@ class Schedule:
         self.awaited = np.empty((count, len(Unit)), np.int64)  # by unit
         for unit in self.units:
             known = np.concatenate([[count], unit.places, [count + 1]])
-            self.awaited[:, unit.unit] = known.take(listing.waits[:, unit.unit], mode="clip")
+            self.awaited[:, unit.unit] = known.take(table.waits[:, unit.unit], mode="clip")
         self._previous = self._earlier([1] * len(Unit)).tolist()
-        ports = port_mask(*listing.banks.T) & listing.each(lambda it: usable_ports(it, target))
+        ports = port_mask(*table.banks.T) & table.each(lambda it: usable_ports(it, target))
         self._ports: list[int] = ports.tolist()
         self._needs = self.awaited.tolist()
         self._flying = self._earlier([it.in_flight for it in self.units]).tolist()
@@ -63,7 +63,7 @@ class Schedule:
 
     def _earlier(self, distances: list[int]) -> Integers:
         """For each instruction, its unit's that is so many before it; or after, if negative."""
-        found = np.full(len(self.listing), len(self.listing))
+        found = np.full(len(self.table), len(self.table))
         for unit, distance in zip(self.units, distances, strict=True):
             if distance > 0:
                 found[unit.places[distance:]] = unit.places[:-distance]
@@ -74,10 +74,10 @@ class Schedule:
     def _run(self) -> None:
         load, channel, store, units = self._load, self._load.channel, self._dram_store, self.units
         starts, dispatched, ports = self._starts, self._dispatched, self._ports
-        forms, following = self.listing.form.tolist(), self._earlier([-1] * len(Unit)).tolist()
+        forms, following = self.table.form.tolist(), self._earlier([-1] * len(Unit)).tolist()
         # It has room in its queue once this one has started.
         leaving = self._earlier([self._target.declared.queue_depth] * len(Unit)).tolist()
-        fetcher = _Fetcher(self.listing, self._target, self._code)
+        fetcher = _Fetcher(self.table, self._target, self._code)
         offered, fetch, queued, latest = fetcher.offered, fetcher.asks(dispatched), 0, -1
         first = units[0]
         while True:
@@ -143,7 +143,7 @@ class Schedule:
         ended = [sum(self._ends[place] < NEVER for place in it.places) for it in self.units]
         unmet = (
             f"{count} of the {name.name.lower()} unit's to end, of which {can} can"
-            for name, count, can in zip(Unit, self.listing.waits[unit.head], ended, strict=True)
+            for name, count, can in zip(Unit, self.table.waits[unit.head], ended, strict=True)
             if count > can
         )
         return (
@@ -155,15 +155,15 @@ class Schedule:
 class _Fetcher:
     """Reads the program a burst at a time, once its buffer has room for one."""
 
-    def __init__(self, listing: Listing, target: Target, code: int) -> None:
+    def __init__(self, table: InstructionTable, target: Target, code: int) -> None:
         self.offered: list[int] = []  # when each instruction is
-        self._layers, self._code = listing.layer.tolist(), code
+        self._layers, self._code = table.layer.tolist(), code
         self._fifo, self._depth = target.declared.fifo_latency, fetch_depth(target)
         burst = min(target.declared.fetch_burst, burst_bytes(target) // INSTRUCTION_BYTES)
         self._beats = [
             ceil_div((n + 1) * INSTRUCTION_BYTES, target.bus_bytes) for n in range(burst)
         ]
-        self.leaving = burst - self._depth if len(listing) else NEVER  # how many make that room
+        self.leaving = burst - self._depth if len(table) else NEVER  # how many make that room
 
     def asks(self, dispatched: list[int]) -> int:
         if self.leaving > len(dispatched):

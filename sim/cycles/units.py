@@ -8,7 +8,7 @@ import numpy as np
 
 from systolab.compiler.systolic.isa import Instruction, Load, Pool, Transfer, Unit, Window
 from systolab.compiler.systolic.isa.encoding import field_named
-from systolab.compiler.systolic.isa.listing import Listing
+from systolab.compiler.systolic.isa.table import InstructionTable
 from systolab.compiler.systolic.isa.timing import (
     HANDOVER,
     Streaming,
@@ -32,16 +32,16 @@ class UnitModel(ABC, Generic[Job]):
 
     unit: Unit
 
-    def __init__(self, listing: Listing, target: Target, ends: list[int]) -> None:
+    def __init__(self, table: InstructionTable, target: Target, ends: list[int]) -> None:
         self.target, self.ends = target, ends
-        self.places = np.flatnonzero(listing.unit == self.unit)
-        self.jobs = {n: self.job(it) for n, it in enumerate(listing.forms) if it.unit is self.unit}
+        self.places = np.flatnonzero(table.unit == self.unit)
+        self.jobs = {n: self.job(it) for n, it in enumerate(table.forms) if it.unit is self.unit}
         self.ready = 0  # the first cycle in which the unit can take the next
         self.due = NEVER  # when its head starts
         # The places of its next instruction to start, and of its last; else the program's length.
         self.head, self.last = (
-            int(self.places[0]) if len(self.places) else len(listing),
-            len(listing),
+            int(self.places[0]) if len(self.places) else len(table),
+            len(table),
         )
 
     @property
@@ -59,12 +59,12 @@ class UnitModel(ABC, Generic[Job]):
 
 
 class _Mover(UnitModel[Transfer]):
-    def __init__(self, listing: Listing, target: Target, ends: list[int]) -> None:
-        super().__init__(listing, target, ends)
+    def __init__(self, table: InstructionTable, target: Target, ends: list[int]) -> None:
+        super().__init__(table, target, ends)
         field = field_named(Load, "external")
-        addresses = listing.bits(self.places, field.position, field.mask)
+        addresses = table.bits(self.places, field.position, field.mask)
         self._addresses = iter(addresses.tolist())
-        self._layers = iter(listing.layer[self.places].tolist())
+        self._layers = iter(table.layer[self.places].tolist())
 
     @property
     def in_flight(self) -> int:
@@ -81,9 +81,9 @@ class LoadModel(_Mover):
     unit = Unit.LOAD
 
     def __init__(
-        self, listing: Listing, target: Target, ends: list[int], memory: ClockedDram | None
+        self, table: InstructionTable, target: Target, ends: list[int], memory: ClockedDram | None
     ) -> None:
-        super().__init__(listing, target, ends)
+        super().__init__(table, target, ends)
         self.channel = (
             DramReads(memory, target) if memory else Channel(target, read_latency(target), tail=0)
         )
@@ -104,8 +104,8 @@ class StoreModel(_Mover):
 
     unit = Unit.STORE
 
-    def __init__(self, listing: Listing, target: Target, ends: list[int]) -> None:
-        super().__init__(listing, target, ends)
+    def __init__(self, table: InstructionTable, target: Target, ends: list[int]) -> None:
+        super().__init__(table, target, ends)
         self._channel = Channel(
             target, lead=target.declared.fifo_latency, tail=write_latency(target)
         )
@@ -124,9 +124,9 @@ class DramStoreModel(_Mover):
     unit = Unit.STORE
 
     def __init__(
-        self, listing: Listing, target: Target, ends: list[int], memory: ClockedDram
+        self, table: InstructionTable, target: Target, ends: list[int], memory: ClockedDram
     ) -> None:
-        super().__init__(listing, target, ends)
+        super().__init__(table, target, ends)
         self.channel = DramWrites(memory, target)
         self._unanswered, self._asked = deque[int](), 0
 
@@ -150,8 +150,8 @@ class DramStoreModel(_Mover):
 class ComputeModel(UnitModel[tuple[Streaming, bool]]):
     unit = Unit.COMPUTE
 
-    def __init__(self, listing: Listing, target: Target, ends: list[int]) -> None:
-        super().__init__(listing, target, ends)
+    def __init__(self, table: InstructionTable, target: Target, ends: list[int]) -> None:
+        super().__init__(table, target, ends)
         self.takes: list[int] = []  # the streamer works on each job from the cycle after
         self._array_latency, self._pool_latency = array_latency(target), pool_latency(target)
         self._last_request = 0

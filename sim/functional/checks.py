@@ -51,11 +51,7 @@ def check(binary: Binary, target: Target) -> None:
 def describe(binary: Binary, index: int) -> str:
     instruction = binary.instructions[index]
     kind = type(instruction).__name__.lower()
-    return f"instruction {index} ({kind}, layer {layer_name(binary, instruction.layer)})"
-
-
-def layer_name(binary: Binary, layer: int) -> str:
-    return binary.layers[layer] if layer < len(binary.layers) else str(layer)
+    return f"instruction {index} ({kind}, layer {binary.layer_name(instruction.layer)})"
 
 
 class _Checker:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from systolab.api.engines import Progress, Report
+from systolab.api.progress import Progress, Report
 from systolab.compiler.importers.model import LayerValues, Model, Sample
 from systolab.compiler.tensor import Array
 from systolab.sim.accuracy import Outputs, accuracy

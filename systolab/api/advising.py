@@ -14,7 +14,7 @@ import loky
 
 from systolab.api.compiled import Compiled
 from systolab.api.description import describe
-from systolab.api.engines import Progress, Report
+from systolab.api.progress import Progress, Report
 from systolab.compiler.backends.backend import Backend
 from systolab.compiler.errors import CheckError, InputError
 from systolab.compiler.importers.model import Model

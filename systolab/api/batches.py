@@ -9,7 +9,8 @@ from itertools import pairwise
 
 from systolab.api.compiled import Compiled
 from systolab.api.compiling import Check
-from systolab.api.engines import BoundDevice, ModelDevice, Progress, Report
+from systolab.api.engines import BoundDevice, ModelDevice
+from systolab.api.progress import Progress, Report
 from systolab.compiler.backends.profile import Profile
 from systolab.compiler.errors import ToolError
 from systolab.compiler.formats.slab import pack_program, unpack_program

@@ -10,7 +10,6 @@ from typing import Any, Literal, TypedDict, Unpack, get_args
 from systolab.api.compiled import Compiled, is_compiled, load_compiled
 from systolab.compiler.backends.backend import Backend
 from systolab.compiler.errors import InputError
-from systolab.compiler.formats.dumps import Dumper
 from systolab.compiler.formats.input_files import decode_text, read_file
 from systolab.compiler.formats.schedule import parse_schedule
 from systolab.compiler.graph.ir import Graph
@@ -181,8 +180,11 @@ def prepare(
         disabled=several(options.get("disable", ())),
         schedule=_schedule(options.get("schedule")),
         environment=model.environment,
-        dump=None if folder is None else Dumper(Path(folder)),
     )
+    if folder is not None:
+        from systolab.compiler.formats.dumps import Dumper
+
+        settings = replace(settings, dump=Dumper(Path(folder)))
     noted = replace(model.packed_for(resolved.target), notes=(*model.notes, *resolved.notes))
     return noted, resolved.target, modelled_backends(several(options.get("backends", ()))), settings
 

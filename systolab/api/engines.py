@@ -3,12 +3,13 @@
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
 from systolab.api.compiled import Compiled
+from systolab.api.progress import Progress, Report
 from systolab.compiler.backends.discovery import backend_named
 from systolab.compiler.backends.profile import Profile
 from systolab.compiler.firmware.timing import HostTime
@@ -17,20 +18,6 @@ from systolab.compiler.pipeline.program import Executor, Outcome, Program, Step,
 from systolab.sim import functional
 from systolab.sim.runtime import Execution
 from systolab.sim.systolic import runs_on_array
-
-
-@dataclass(frozen=True)
-class Progress:
-    """What a long call is doing. A `total` of 0 means that there is nothing to count."""
-
-    activity: str
-    done: int = 0
-    total: int = 0
-    expected_seconds: float | None = None  # for the whole run; given once, before it starts
-    waves_bytes: int | None = field(default=None, kw_only=True)  # expected; given with that
-
-
-Report = Callable[[Progress], None]
 
 
 @dataclass

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from systolab.api.compiled import Compiled
-from systolab.api.engines import Progress
+from systolab.api.progress import Progress
 from systolab.api.rtl_engine import RtlDevice
 from systolab.compiler.backends.profile import Profile
 from systolab.compiler.errors import InputError

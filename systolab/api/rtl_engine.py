@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 
-from systolab.api.engines import BoundDevice, Progress
+from systolab.api.engines import BoundDevice
+from systolab.api.progress import Progress
 from systolab.compiler.backends.profile import Profile
 from systolab.compiler.pipeline.program import Executor, Outcome, Step, Tensors
 from systolab.rtl.declarations import rtl_revision

@@ -1,7 +1,6 @@
-"""Inspects, estimates and runs a model. Each gives a `Result`, and writes no file."""
+"""Runs a model. That gives a `Result`, and writes no file."""
 
 import os
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, Unpack
@@ -21,77 +20,30 @@ from systolab.api.compiling import (
     check_for,
     compile,
     compile_for_rtl,
-    is_older,
     load,
     optional_path,
-    prepare,
     rtl_notes,
 )
-from systolab.api.description import describe, describe_compiled
-from systolab.api.engines import BoundDevice, ModelDevice, Progress, Report
+from systolab.api.engines import BoundDevice, ModelDevice
+from systolab.api.estimating import check_advice, timed_result, with_advice
 from systolab.api.layer_selection import cut
+from systolab.api.progress import Progress, Report
 from systolab.compiler.backends.backend import ENGINES
 from systolab.compiler.backends.discovery import backend_named
 from systolab.compiler.errors import InputError
-from systolab.compiler.firmware.plan import plan_firmware
-from systolab.compiler.firmware.timing import HostTime, estimate_host
 from systolab.compiler.graph.state import with_state
 from systolab.compiler.importers.model import Model
 from systolab.compiler.importers.samples import Samples, as_samples, load_samples
-from systolab.compiler.pipeline.compile import partition_graph
 from systolab.compiler.pipeline.module import HOST
 from systolab.compiler.tensor import Array
-from systolab.reports.host import is_large, large_share
 from systolab.reports.wording import listing
 from systolab.sim import runtime
 from systolab.sim.accuracy import read_labels
 from systolab.sim.reference.check import check_import
-from systolab.sim.results.cycles import Profiles, gaps, with_cycles
-from systolab.sim.results.host_time import with_host_time
 from systolab.sim.results.result import Result, Seconds
 from systolab.sim.systolic import runs_on_array, unprobed_layers
 
 Inputs = File | ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike] | None
-
-
-def inspect(model: Source, target: AnyTarget = None, **options: Unpack[CompileOptions]) -> Result:
-    """Imports and partitions only: each layer's size and place, and why the host has any."""
-    loaded = load(model, backends=options.get("backends", ()))
-    if isinstance(loaded, Compiled):
-        return _noted(describe_compiled(compile(loaded, target, **options), None))
-    loaded, resolved, backends, settings = prepare(loaded, target, options)
-    return _noted(describe(loaded, partition_graph(loaded.graph, resolved, backends, settings)))
-
-
-def estimate(
-    model: Source,
-    target: AnyTarget = None,
-    *,
-    advice: bool | int = False,
-    rtl: File | None = None,
-    progress: Report = lambda progress: None,
-    **options: Unpack[CompileOptions],
-) -> Result:
-    """Compiles, and counts cycles with the cycle model. It reads no weights and needs no input.
-
-    With `advice`, changes of the target are estimated too: at most that many, or with True as many
-    as the model's size allows. With `rtl`, the latencies are those that this copy declares.
-    """
-    _check_advice(advice)
-    loaded = load(model, backends=options.get("backends", ()))
-    progress(Progress("compiling"))
-    if rtl is None:
-        compiled = compile(loaded, target, **options)
-    elif is_older(rtl):
-        raise InputError(f"the cycle model does not describe {rtl}, which is older; `run` it")
-    else:
-        compiled = compile_for_rtl(loaded, target, rtl, options)
-    started = time.perf_counter()
-    predicted = runtime.predict(compiled.program, compiled.backends)
-    seconds = Seconds(compiled.seconds, None, time.perf_counter() - started)
-    result = replace(_timed(compiled, "model", predicted, {}), seconds=seconds)
-    result = replace(result, notes=(*result.notes, *rtl_notes(rtl, result.target)))
-    return _advised(result, loaded, compiled, advice, progress, options)
 
 
 def run(
@@ -140,7 +92,7 @@ def run(
     _check_host(host, on, waves)
     _check_engine(on, check, rtl, waves, out)
     check = check_for(check, rtl)
-    _check_advice(advice)
+    check_advice(advice)
     loaded = load(model, seed=seed, quantize=True, backends=options.get("backends", ()))
     whole = loaded.model if isinstance(loaded, Compiled) else loaded
     given = samples_for(whole, inputs, seed)
@@ -190,7 +142,7 @@ def run(
         checked = work.on(on, device, samples.values)
     failures = (*imported.failures, *checked.failures, *checked.wrong_values)
 
-    result = _timed(compiled, on, predicted, checked.measured, device.host_time())
+    result = timed_result(compiled, on, predicted, checked.measured, device.host_time())
     compared = checked.compared
     result = replace(
         result,
@@ -205,7 +157,7 @@ def run(
         )
     is_checked = result.cycles.rtl if check == "cycles" else compared.values
     if not failures:
-        result = _advised(result, loaded, compiled, advice, progress, options)
+        result = with_advice(result, loaded, compiled, advice, progress, options)
     return replace(
         result,
         status="fail" if failures else "pass" if is_checked else "unchecked",
@@ -234,45 +186,6 @@ def _caveats(compiled: Compiled, engine: str) -> Iterator[str]:
             f"Inner tensors of {listing(named)} were not compared with the golden model: the "
             "program has no probes for them"
         )
-
-
-def _timed(
-    compiled: Compiled,
-    engine: str,
-    predicted: Profiles,
-    measured: Profiles,
-    host: HostTime | None = None,
-) -> Result:
-    program = compiled.program
-    result = with_cycles(describe_compiled(compiled, engine), predicted, measured)
-    estimated = estimate_host(plan_firmware(program, other_backends=True), program.target)
-    return _noted(with_host_time(result, estimated, host), *gaps(program, predicted, measured))
-
-
-def _advised(
-    result: Result,
-    source: Model | Compiled,
-    compiled: Compiled,
-    limit: bool | int,
-    progress: Report,
-    options: CompileOptions,
-) -> Result:
-    if not limit:
-        return result
-    from systolab.api.advising import advised
-
-    own_schedule = isinstance(source, Model) and not options.get("schedule")
-    return advised(result, compiled, limit, own_schedule=own_schedule, progress=progress)
-
-
-def _check_advice(limit: object) -> None:
-    if not isinstance(limit, int) or limit < 0:
-        raise InputError(f"advice is True, False or a number of changes to try, not {limit!r}")
-
-
-def _noted(result: Result, *notes: str) -> Result:
-    large = [large_share(result)] if is_large(result) else []
-    return replace(result, notes=(*result.notes, *notes, *large))
 
 
 def _check_host(host: str | None, on: str, waves: str | None) -> None:

@@ -19,8 +19,9 @@ from systolab.api.compiling import (
     several,
 )
 from systolab.api.description import versions
-from systolab.api.engines import Progress, Report
-from systolab.api.running import estimate, run
+from systolab.api.estimating import estimate
+from systolab.api.progress import Progress, Report
+from systolab.api.running import run
 from systolab.compiler.backends.backend import Backend
 from systolab.compiler.backends.discovery import installed_backends
 from systolab.compiler.errors import InputError

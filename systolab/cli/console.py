@@ -12,7 +12,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from systolab.api.engines import Progress, Report
+    from systolab.api.progress import Progress, Report
 
 LARGE_WAVES_BYTES = 100_000_000
 LONG_SECONDS = 15  # a run that is expected to take longer says so first

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from systolab.compiler.errors import InputError
 from systolab.compiler.formats.output_folder import OutputFolder
-from systolab.sim.functional.checks import layer_name
 from systolab.testbench.diagnosis.isolation import isolate
 from systolab.testbench.diagnosis.reproducer import Reproducer, shrink
 from systolab.testbench.diagnosis.rerun import Rerunner
@@ -22,7 +21,7 @@ def diagnose(
     """Findings, a line each. Files go in `out`, if there is one."""
     alone = False
     if first.index is not None:
-        layer = layer_name(reproducer.binary, reproducer.binary.instructions[first.index].layer)
+        layer = reproducer.binary.layer_name(reproducer.binary.instructions[first.index].layer)
         for attempt, smaller in enumerate(shrink(reproducer, rerunner.target, first.index)):
             found = rerunner.verdict(smaller).divergences
             if again := next((other for other in found if other.kind is first.kind), None):

@@ -62,7 +62,7 @@ class Run:
         cycles, totals = self.counters["cycles"], [self.counters[it] for it in SAMPLED_COUNTERS]
         sampled = {**trace.counters, cycles: totals}
         layers = split_by_layer(
-            self.binary.listing.layer,
+            self.binary.table.layer,
             trace.ends,
             cycles,
             lambda moments: np.array([sampled[it] for it in moments.tolist()], np.int64),

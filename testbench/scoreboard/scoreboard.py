@@ -48,9 +48,7 @@ class Scoreboard:
         self.target = target
         self.check_cycles = check_cycles
         self.check_values = check_values
-        self.timing = timing or count_cycles(
-            binary.listing, target, code_address=binary.code_address
-        )
+        self.timing = timing or count_cycles(binary.table, target, code_address=binary.code_address)
 
     @cached_property
     def limits(self) -> Limits:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from systolab.sim.functional.checks import describe, layer_name
+from systolab.sim.functional.checks import describe
 from systolab.sim.timing import Timing
 from systolab.testbench.driver.driver import Run
 from systolab.testbench.driver.trace import NEVER
@@ -42,7 +42,7 @@ def _first_count(run: Run, model: Timing) -> Divergence | None:
         return Divergence(DivergenceKind.TIMING, rtl.cycles, None, detail)
     counts = [(name, rtl.events[name], count) for name, count in model.events.items()]
     counts += [
-        (f"{cause} in layer {layer_name(run.binary, layer.layer)}", measured.causes[cause], count)
+        (f"{cause} in layer {run.binary.layer_name(layer.layer)}", measured.causes[cause], count)
         for layer, measured in zip(model.layers, rtl.layers, strict=True)
         for cause, count in layer.causes.items()
     ]

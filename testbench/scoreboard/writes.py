@@ -12,7 +12,7 @@ from systolab.compiler.systolic.isa.timing import square_side, vector_lanes
 from systolab.compiler.target import Target
 from systolab.compiler.tensor import Array
 from systolab.sim.functional import Values, footprints
-from systolab.sim.functional.checks import describe, layer_name
+from systolab.sim.functional.checks import describe
 from systolab.sim.functional.values import probed_element
 from systolab.testbench.driver.driver import Run
 from systolab.testbench.driver.trace import Writes, Written
@@ -150,7 +150,7 @@ def _with_consequences(binary: Binary, first: Divergence, *later: Divergence) ->
     layers = sorted({binary.instructions[d.index].layer for d in later if d.index is not None})
     if not layers:
         return first
-    names = list(dict.fromkeys(layer_name(binary, layer) for layer in layers))
+    names = list(dict.fromkeys(binary.layer_name(layer) for layer in layers))
     more = f" and {len(names) - LAYERS_NAMED} more" if names[LAYERS_NAMED:] else ""
     note = f"later wrong instructions, which may be consequences: {len(later):,}, in "
     return replace(first, detail=f"{first.detail}\n  {note}{', '.join(names[:LAYERS_NAMED])}{more}")

@@ -61,7 +61,7 @@ class AxiBench:
 
     async def run(self, binary: Binary) -> tuple[Fault, int | None]:
         """Gives the fault. At the interrupt, no burst may be left in flight."""
-        cycles = SLACK * count_cycles(binary.listing, self.setting.target).cycles
+        cycles = SLACK * count_cycles(binary.table, self.setting.target).cycles
         running = cocotb.start_soon(self._run(binary))
         await First(running, Timer((cycles + REGISTER_CYCLES) * PERIOD_NS, "ns"))
         assert running.done(), "the run hangs"

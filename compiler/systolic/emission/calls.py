@@ -15,7 +15,7 @@ from systolab.compiler.systolic.emission.order import starting_order, thread_of
 from systolab.compiler.systolic.emission.stream import LANES_ARG
 from systolab.compiler.systolic.isa import INSTRUCTIONS, WAIT_FIELDS, Instruction
 from systolab.compiler.systolic.isa.encoding import Batch, encode_batches
-from systolab.compiler.systolic.isa.listing import Listing
+from systolab.compiler.systolic.isa.table import InstructionTable
 
 PROBE_ARGS = ("probe_tensor", "probe_element", "probe_element_y", "probe_element_x")
 _NOTES = {*PROBE_ARGS, LANES_ARG}  # the arguments that are no fields
@@ -26,16 +26,16 @@ def order_instructions(function: Function, context: Context) -> Function:
     """Places the dependencies, and moves each instruction up to where it can start."""
     if not (calls := calls_of(function)):
         return function
-    listing, target = Listing(code_of(calls)), context.target
+    table, target = InstructionTable(code_of(calls)), context.target
     overlap, prefetch = context.enabled("overlap"), context.enabled("prefetch")
-    threads, touches = listing.unit, touches_of(listing, target)
+    threads, touches = table.unit, touches_of(table, target)
     if overlap:
-        either = listing.each(lambda it: (thread_of(it, False), thread_of(it, True)))
+        either = table.each(lambda it: (thread_of(it, False), thread_of(it, True)))
         threads = np.where([LANES_ARG in it.args for it in calls], either[:, 1], either[:, 0])
-    needs = find_dependencies(touches, threads, listing.layer, overlap=overlap, prefetch=prefetch)
-    order, waits = starting_order(listing, threads.tolist(), needs, target)
+    needs = find_dependencies(touches, threads, table.layer, overlap=overlap, prefetch=prefetch)
+    order, waits = starting_order(table, threads.tolist(), needs, target)
     masks = bank_masks(touches, len(calls), target)[order].tolist()
-    had_some = listing.waits.any() or listing.banks.any()
+    had_some = table.waits.any() or table.banks.any()
     body = []
     for place, placed, banks in zip(order, waits, masks, strict=True):
         call, placed = calls[place], placed + banks

@@ -8,7 +8,7 @@ from systolab.compiler.kit import Target
 from systolab.compiler.systolic.emission.footprint import Resource, bank_mask, footprint
 from systolab.compiler.systolic.isa import Unit
 from systolab.compiler.systolic.isa.encoding import field_named
-from systolab.compiler.systolic.isa.listing import Integers, Listing
+from systolab.compiler.systolic.isa.table import InstructionTable, Integers
 
 # An instruction is compared with this many recent accesses of each other thread to each memory, and
 # simply waits for all older ones. That keeps the pass linear, and bounds how far loads run ahead.
@@ -30,21 +30,21 @@ class Touches(NamedTuple):
     pitch: Integers
 
 
-def touches_of(listing: Listing, target: Target) -> Touches:
+def touches_of(table: InstructionTable, target: Target) -> Touches:
     """Those of each form, moved to each instruction's addresses."""
     rows, counts = list[tuple[int, ...]](), []
-    for form in listing.forms:
+    for form in table.forms:
         own = [it for it in footprint(form, target) if it.start < it.stop]
         counts.append(len(own))
         for it in own:
             field = field_named(type(form), it.field) if it.field else None
             rows.append((*it[:-1], field.position, field.mask) if field else (*it[:-1], 0, 0))
-    each = np.array(counts, np.int64)[listing.form]
-    place = np.repeat(np.arange(len(listing)), each)
-    firsts = (np.cumsum(counts) - counts)[listing.form] - (np.cumsum(each) - each)
-    table = np.array(rows, np.int64).reshape(-1, 9).T.take(firsts[place] + np.arange(len(place)), 1)
-    table[2:5] += listing.bits(place, table[7], table[8])
-    return Touches(place, *table[:7])
+    each = np.array(counts, np.int64)[table.form]
+    place = np.repeat(np.arange(len(table)), each)
+    firsts = (np.cumsum(counts) - counts)[table.form] - (np.cumsum(each) - each)
+    found = np.array(rows, np.int64).reshape(-1, 9).T.take(firsts[place] + np.arange(len(place)), 1)
+    found[2:5] += table.bits(place, found[7], found[8])
+    return Touches(place, *found[:7])
 
 
 def bank_masks(touches: Touches, count: int, target: Target) -> Integers:
@@ -60,46 +60,47 @@ def bank_masks(touches: Touches, count: int, target: Target) -> Integers:
     return masks
 
 
-def last_conflicts(touches: Touches, threads: Integers, counts: Integers) -> Integers:
-    """[instruction, thread]: how many of that thread's instructions must have ended before it.
+def last_conflicts(touches: Touches, threads: Integers, turns: Integers) -> Integers:
+    """[thread, turn]: the last turn on that thread that must have ended before this one, or -1.
 
-    `counts` is each instruction's place in its thread, from 1. What an earlier instruction of the
-    same thread needs may be left out.
+    `turns` number the instructions thread by thread. One needs all that its thread needed before.
     """
-    width = int(threads.max()) + 1
-    needs = np.zeros((len(threads), width), np.int64)
+    count, width = len(threads), int(threads.max()) + 1
     # A history is one thread's reads, or its writes, of one memory; they lie one after another.
     key = (touches.memory * 2 + touches.writes) * width + threads[touches.place]
-    order = np.argsort(key, kind="stable")
+    order = np.argsort(key.astype(np.uint8), kind="stable")
     touches, key = Touches(*(column[order] for column in touches)), key[order]
-    keys, firsts = np.unique(key, return_index=True)
+    firsts = np.flatnonzero(np.diff(key, prepend=-1))
+    keys = key[firsts]
     memory, writes, thread = keys // (2 * width), keys // width % 2, keys % width
-    meets = (
-        (memory[:, None] == memory) & (writes[:, None] | writes > 0) & (thread[:, None] != thread)
-    )
-    own, history = np.nonzero(np.repeat(meets, np.diff(firsts, append=len(key)), axis=0))
+    meets = (memory[:, None] == memory) & (writes[:, None] | writes > 0)
+    meets &= thread[:, None] != thread
+    history, own = np.nonzero(np.repeat(meets, np.diff(firsts, append=len(key)), axis=1))
 
-    place, other, ended = touches.place[own], thread[history], counts[touches.place]
-    times = key * len(threads) + touches.place
-    latest = np.searchsorted(times, keys[history] * len(threads) + place) - 1
+    place, other, turn = touches.place[own], thread[history], turns[touches.place]
+    latest = np.searchsorted(key * count + touches.place, keys[history] * count + place) - 1
     most = np.where(np.maximum(threads[place], other) < len(Unit), HISTORY, LONG_HISTORY)
     oldest = np.maximum(latest + 1 - most, firsts[history] - 1)  # no longer compared
-    cell, flat = place * width + other, needs.reshape(-1)
-    np.maximum.at(flat, cell, ended[oldest] * (oldest >= firsts[history]))
-
-    members, step = [np.flatnonzero(threads == it) for it in np.unique(threads)], 2
-    while len(own):
-        for rows in members:
-            needs[rows] = np.maximum.accumulate(needs[rows])
-        is_open = np.flatnonzero((latest > oldest) & (ended[latest] > flat[cell]))
-        own, cell, latest, oldest = own[is_open], cell[is_open], latest[is_open], oldest[is_open]
-        step = min(max(2 * step, MOST_COMPARED // 4 // max(len(own), 1)), LONG_HISTORY)
+    # Each thread's needs are raised above all the earlier threads', so one running maximum serves.
+    raised = np.sort(threads) * (count + 1) + 1
+    needs, cell, floor = (
+        np.tile(raised - 1, (width, 1)),
+        other * count + turn[own],
+        raised[turn[own]],
+    )
+    flat, step = needs.reshape(-1), 2
+    np.maximum.at(flat, cell, floor + np.where(oldest < firsts[history], -1, turn[oldest]))
+    while True:
+        np.maximum.accumulate(needs, axis=1, out=needs)
+        if not len(left := np.flatnonzero((latest > oldest) & (floor + turn[latest] > flat[cell]))):
+            return np.asarray(needs - raised)
+        own, cell, floor, latest, oldest = (it[left] for it in (own, cell, floor, latest, oldest))
+        step = min(max(3 * step, MOST_COMPARED // 4 // len(own)), LONG_HISTORY)
         for first in range(0, len(own), MOST_COMPARED // step):
             part = slice(first, first + MOST_COMPARED // step)
             row, earlier = _overlapping(touches, own[part], latest[part], oldest[part], step)
-            np.maximum.at(flat, cell[part][row], ended[earlier])
+            np.maximum.at(flat, cell[part][row], floor[part][row] + turn[earlier])
         latest = np.maximum(latest - step, oldest)
-    return needs
 
 
 def _overlapping(
@@ -109,10 +110,9 @@ def _overlapping(
     _, _, _, start, stop, phase, run, pitch = touches
     back = np.arange(min(step, (latest - oldest).max()))
     earlier = np.maximum(latest[:, None] - back, oldest[:, None] + 1)
-    row, column = np.nonzero(
-        (start[earlier] < stop[own, None]) & (stop[earlier] > start[own, None])
-    )
-    a, b = own[row], earlier[row, column]
+    near = np.flatnonzero((start[earlier] < stop[own, None]) & (stop[earlier] > start[own, None]))
+    row = near // len(back)
+    a, b = own[row], earlier.reshape(-1)[near]
     common = np.gcd(pitch[a], pitch[b])
     gap = (phase[b] - phase[a]) % np.maximum(common, 1)
     meet = (gap < run[a]) | (gap + run[b] > common)

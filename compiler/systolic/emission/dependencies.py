@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from systolab.compiler.systolic.emission.conflicts import Touches, last_conflicts
-from systolab.compiler.systolic.isa.listing import Integers
+from systolab.compiler.systolic.isa.table import Integers
 
 Needs = Sequence[tuple[int, int]]  # (thread, the place of its instruction that must have ended)
 
@@ -20,23 +20,18 @@ def find_dependencies(
 
     Without `overlap`, each needs all before it. Without `prefetch`, all earlier layers.
     """
-    is_own = threads[:, np.newaxis] == np.arange(threads.max() + 1)
-    before, places = is_own.cumsum(axis=0) - is_own, np.arange(len(threads))
-    needs = last_conflicts(touches, threads, before[places, threads] + 1)
-    if not overlap:
-        needs = before
-    elif not prefetch:
-        opens = np.maximum.accumulate(places * (np.diff(layers, prepend=-1) != 0))
-        needs = np.maximum(needs, before[opens])
-    by_thread = np.argsort(threads, kind="stable")
-    firsts = np.searchsorted(threads[by_thread], np.arange(needs.shape[1]))
-    for thread in np.unique(threads):  # only what is news to the thread
-        own = is_own[:, thread]
-        reached = np.maximum.accumulate(needs[own])
-        needs[own] = reached * (np.diff(reached, axis=0, prepend=0) > 0)
-    place, other = np.nonzero(needs)
-    awaited = by_thread[firsts[other] + needs[place, other] - 1]
-    counts = np.bincount(place, minlength=len(threads))
+    count, places = len(threads), np.argsort(threads, kind="stable")  # by turn
+    turns = np.argsort(places)
+    needs = last_conflicts(touches, threads, turns)
+    if not overlap or not prefetch:
+        opens = np.diff(layers, prepend=-1) != 0 if overlap else True
+        barriers = np.maximum.accumulate(np.arange(count) * opens)[places]
+        for thread, row in enumerate(needs):
+            own = np.flatnonzero(threads == thread)
+            np.maximum(row, np.append(-1, turns[own])[own.searchsorted(barriers)], out=row)
+    before = np.where(np.diff(threads[places], prepend=-1), -1, np.roll(needs, 1, axis=1))
+    place, other = np.nonzero((needs > before).T[turns])  # only what is news to its thread
+    awaited, counts = places[needs[other, turns[place]]], np.bincount(place, minlength=count)
     return _reduced(threads.tolist(), counts.tolist(), other.tolist(), awaited.tolist())
 
 

@@ -84,7 +84,9 @@ def weight_lines(run: int, packed: bool, rows: int) -> int:
 def bank_mask(start: Count, stop: Count, bank_size: int) -> Count:
     """The banks that the addresses from `start` up to `stop` lie in."""
     some = start < stop
-    return ((2 << (stop - 1) // bank_size * some) - (1 << start // bank_size * some)) * some
+    mask: Count = (2 << (stop - 1) // bank_size * some) - (1 << start // bank_size * some)
+    mask *= some
+    return mask
 
 
 def footprint(instruction: isa.Instruction, target: Target) -> list[Touch]:

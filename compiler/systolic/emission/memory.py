@@ -1,6 +1,6 @@
 """The constants of a region, and the on-chip rings that they and the sums pass through."""
 
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Callable, Hashable
 
 import numpy as np
@@ -20,10 +20,10 @@ class ConstantImage:
 
     def place(self, key: Hashable, size: int, pack: Callable[[], Array]) -> int:
         """The external address of the `size` bytes that `pack` makes."""
-        if key not in self._parts:
-            self._parts[key] = self._size, size, pack
+        fresh = self._size, size, pack
+        if (part := self._parts.setdefault(key, fresh)) is fresh:
             self._size = align(self._size + size, self._alignment)
-        return self.address + self._parts[key][0]
+        return self.address + part[0]
 
     def constant(self) -> Constant:
         def join() -> Array:
@@ -41,27 +41,29 @@ class Ring:
     def __init__(self, size: int) -> None:
         self._size = size
         self._next = 0  # counts on past the buffer's end, a size each turn
-        self._held: OrderedDict[Hashable, int] = OrderedDict()
+        self._held: dict[Hashable, int] = {}  # addresses
+        self._oldest = deque[tuple[int, Hashable]]()
 
     def __contains__(self, key: Hashable) -> bool:
         """Whether all that `key` was given is still there."""
-        return key in self._held and self._held[key] >= self._next - self._size
+        return key in self._held
 
     def take(self, size: int) -> int:
         """The address of the next `size` consecutive places."""
-        if self._next % self._size + size > self._size:
-            self._next = align(self._next, self._size)
+        address = self._next % self._size
+        if address + size > self._size:
+            self._next, address = align(self._next, self._size), 0
         self._next += size
-        while self._held and next(iter(self._held.values())) < self._next - self._size:
-            self._held.popitem(last=False)
-        return (self._next - size) % self._size
+        while self._oldest and self._oldest[0][0] < self._next - self._size:
+            del self._held[self._oldest.popleft()[1]]
+        return address
 
     def hold(self, key: Hashable, size: int) -> tuple[int, bool]:
         """The address for `key`, and whether it must be loaded there."""
-        if key in self._held:
-            return self._held[key] % self._size, False
-        address = self.take(size)
-        self._held[key] = self._next - size
+        if (address := self._held.get(key)) is not None:
+            return address, False
+        address = self._held[key] = self.take(size)
+        self._oldest.append((self._next - size, key))
         return address, True
 
 

@@ -32,7 +32,7 @@ class _Sums:
         self.key, self.row, self.written = object(), 0, False
 
     def allocate(self, ranges: Ranges) -> None:
-        *pixels, channels = (stop - start for start, stop in self.window.box(ranges))
+        *pixels, channels = [stop - start for start, stop in self.window.box(ranges)]
         rows = (math.prod(pixels) + self._spare) * ceil_div(channels, self._stream.target.cols)
         self.key, self.written = object(), False
         self.row = self._stream.accumulators(self.key, rows)
@@ -139,10 +139,12 @@ class NestEmitter:
 
 
 def _loop(loop: For, actions: list[_Action]) -> _Action:
+    axis, step = loop.axis, loop.step
+
     def run(ranges: Ranges) -> None:
-        start, stop = ranges[loop.axis]
-        for first in range(start, stop, loop.step):
-            inner = {**ranges, loop.axis: (first, min(first + loop.step, stop))}
+        start, stop = ranges[axis]
+        for first in range(start, stop, step):
+            inner = {**ranges, axis: (first, first + step if first + step < stop else stop)}
             for action in actions:
                 action(inner)
 

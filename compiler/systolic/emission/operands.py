@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from systolab.compiler.kit import InputError, row_major
@@ -18,15 +19,13 @@ class Image(NamedTuple):
 
     address: int  # of the box's first element
     box: Box
-    strides: Sequence[int]
+    strides: tuple[int, ...]
 
     def address_of(self, indices: Sequence[int]) -> int:
-        return self.address + sum(
-            [
-                (index - span[0]) * stride
-                for index, span, stride in zip(indices, self.box, self.strides, strict=True)
-            ]
-        )
+        address, box, strides = self
+        for dimension, index in enumerate(indices):
+            address += (index - box[dimension][0]) * strides[dimension]
+        return address
 
 
 class _Run(NamedTuple):
@@ -69,7 +68,7 @@ class Operand:
 
     def __init__(self, stream: Stream, access: Access, slots: Slots | None) -> None:
         self._stream, self._access, self._slots = stream, access, slots
-        self._moves, self._loaded = 0, False
+        self._moves, self._loaded, self._shape = 0, False, tuple[int, ...]()
         self.image = Image(0, (), ())
         if slots:
             end = slots.address + slots.number * slots.size
@@ -90,49 +89,68 @@ class Operand:
         assert self._slots
         box = self._access.box(ranges)
         if box != self.image.box:
-            address = self._slots.address + self._moves % self._slots.number * self._slots.size
-            strides = row_major([stop - start for start, stop in box], self._access.element_bytes)
-            self.image, self._loaded = Image(address, box, strides), False
+            first, number, size = self._slots
+            self._shape = tuple([stop - start for start, stop in box])
+            strides = _dense(self._shape, self._access.element_bytes)
+            self.image, self._loaded = (
+                Image(first + self._moves % number * size, box, strides),
+                False,
+            )
             self._moves += 1
 
-    def load(self, external: int, strides: Sequence[int]) -> None:
+    def load(self, external: int, strides: tuple[int, ...]) -> None:
         if not self._loaded:
             self._transfer("load", external, strides)
         self._loaded = True
 
-    def store(self, external: int, strides: Sequence[int]) -> None:
+    def store(self, external: int, strides: tuple[int, ...]) -> None:
         self._transfer("store", external, strides)
 
-    def _transfer(self, name: str, external: int, outside: Sequence[int]) -> None:
-        """Moves the window in as few and as long runs as its strides allow."""
-        local, box, strides = self.image
-        runs = [_Run(self._access.element_bytes, 1, 1)]
-        for (start, stop), far, near in reversed(list(zip(box, outside, strides, strict=True))):
-            if start == stop:
-                return
-            external += start * far
-            last = runs[-1]
-            if (far, near) == (last.times * last.external, last.times * last.local):
-                runs[-1] = last._replace(times=last.times * (stop - start))
-            elif stop - start > 1:
-                runs.append(_Run(stop - start, far, near))
-        self._emit(name, external, local, runs[0].times, runs[1:])
+    def _transfer(self, name: str, external: int, outside: tuple[int, ...]) -> None:
+        local, box, _ = self.image
+        for dimension, (start, _) in enumerate(box):
+            external += start * outside[dimension]
+        for part in _transfers(self._shape, outside, self._access.element_bytes):
+            args = part.copy()
+            args["external"] += external
+            args["local"] += local
+            self._stream.add(name, args)
 
-    def _emit(self, name: str, external: int, local: int, length: int, runs: list[_Run]) -> None:
-        """A transfer has two loops of limited counts; what they cannot hold is cut in parts."""
-        limits = [MAX_COUNT if level < 2 else 1 for level in range(len(runs))]
-        parts = [run.cut(most) for run, most in zip(runs, limits, strict=True)]
-        for outermost_first in itertools.product(*reversed(parts)):
-            starts = [(first * run.external, first * run.local) for first, run in outermost_first]
-            args = {
-                "external": external + sum(far for far, _ in starts),
-                "local": local + sum(near for _, near in starts),
-                "length": length,
-            }
-            for noun, (_, run) in zip(("line", "plane"), outermost_first[::-1], strict=False):
-                args |= {
-                    f"{noun}s": run.times,
-                    f"external_{noun}": run.external,
-                    f"local_{noun}": run.local,
-                }
-            self._stream.emit(name, **args)
+
+_dense = lru_cache(maxsize=1024)(row_major)
+
+
+@lru_cache(maxsize=1024)
+def _transfers(
+    shape: tuple[int, ...], outside: tuple[int, ...], element: int
+) -> list[dict[str, int]]:
+    """Those that move a window of this shape, in as few and as long runs as its strides allow."""
+    if not all(shape):
+        return []
+    first, *runs = _runs(shape, outside, element)
+    # A transfer has two loops of limited counts; what they cannot hold is cut in parts.
+    parts = [run.cut(MAX_COUNT if level < 2 else 1) for level, run in enumerate(runs)]
+    found = []
+    for outermost_first in itertools.product(*reversed(parts)):
+        args = {
+            "external": sum(start * run.external for start, run in outermost_first),
+            "local": sum(start * run.local for start, run in outermost_first),
+            "length": first.times,
+        }
+        for noun, (_, run) in zip(("line", "plane"), outermost_first[::-1], strict=False):
+            args[f"{noun}s"] = run.times
+            args |= {f"external_{noun}": run.external, f"local_{noun}": run.local}
+        found.append(args)
+    return found
+
+
+def _runs(shape: tuple[int, ...], outside: tuple[int, ...], element: int) -> list[_Run]:
+    """The innermost first."""
+    runs = [_Run(element, 1, 1)]
+    for size, far, near in reversed(list(zip(shape, outside, _dense(shape, element), strict=True))):
+        last = runs[-1]
+        if (far, near) == (last.times * last.external, last.times * last.local):
+            runs[-1] = last._replace(times=last.times * size)
+        elif size > 1:
+            runs.append(_Run(size, far, near))
+    return runs

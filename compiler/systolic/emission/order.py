@@ -12,7 +12,7 @@ from systolab.compiler.kit import Target
 from systolab.compiler.systolic import isa
 from systolab.compiler.systolic.emission.dependencies import Needs
 from systolab.compiler.systolic.isa.averages import duration
-from systolab.compiler.systolic.isa.listing import Listing
+from systolab.compiler.systolic.isa.table import InstructionTable
 from systolab.compiler.systolic.isa.timing import HANDOVER
 
 # The array's work has a thread on each unit, numbered as the unit is; the lanes' work has the next.
@@ -35,13 +35,13 @@ def thread_of(it: isa.Instruction, of_lanes: bool) -> int:
 
 
 def starting_order(
-    listing: Listing, threads: Sequence[int], needs: Sequence[Needs], target: Target
+    table: InstructionTable, threads: Sequence[int], needs: Sequence[Needs], target: Target
 ) -> tuple[list[int], list[list[int]]]:
     """Places by rough starting time, and their waits. In a tie the array's work goes first."""
     count, width = len(threads), max(threads) + 1
-    durations = listing.spread([duration(it, target) for it in listing.forms])
+    durations = table.spread([duration(it, target) for it in table.forms])
     heads, following, units = [count] * (CONSTANTS + 1), [count] * count, [0] * width
-    for place, unit in zip(reversed(range(count)), listing.unit[::-1].tolist(), strict=True):
+    for place, unit in zip(reversed(range(count)), table.unit[::-1].tolist(), strict=True):
         thread = threads[place]
         heads[thread], following[place], units[thread] = place, heads[thread], unit
     ranks = [count * (LANES <= thread < 2 * LANES) for thread in range(width)]
@@ -54,10 +54,10 @@ def starting_order(
     now = paced = 0
     post, compute = int(isa.Unit.POST), int(isa.Unit.COMPUTE)
 
-    def holds_up_sums(table: int, start: int) -> bool:
+    def holds_up_sums(place: int, start: int) -> bool:
         """Whether an earlier post would have to wait for most of this table's filling."""
         due = ready.get(post, latest[compute])
-        return heads[post] < table and start + durations[table][0] / 2 > due
+        return heads[post] < place and start + durations[place][0] / 2 > due
 
     woken = [thread for thread in range(width) if heads[thread] < count]
     while True:

@@ -1,6 +1,7 @@
 """The instructions of a region as they are emitted, with the state that outlasts a layer."""
 
 from collections.abc import Callable, Container, Hashable, Iterable
+from typing import Any
 
 from systolab.compiler.integers import ceil_div
 from systolab.compiler.kit import Array, Call, InputError, Target
@@ -8,6 +9,7 @@ from systolab.compiler.systolic.emission.memory import ConstantImage, Ring
 from systolab.compiler.systolic.isa import Space
 from systolab.compiler.systolic.isa.averages import alignment
 from systolab.compiler.systolic.tiles.access import Access
+from systolab.compiler.systolic.tiles.task import Task
 from systolab.compiler.target import KIB, STEPS
 
 LANES_ARG = "for_lanes"  # marks the calls of a nest that needs no accumulators
@@ -35,8 +37,20 @@ class Stream:
             Space.PARAMETERS: Ring(target.parameter_kib * KIB),
         }
         self.sums = Ring(target.accumulator_rows // target.accumulator_bank_rows)
+        self._memos: dict[Task, dict[Hashable, Any]] = {}
+        self._task_memos: dict[int, tuple[Task, dict[Hashable, Any]]] = {}
+
+    def memo(self, task: Task) -> dict[Hashable, Any]:
+        """Room for what holds for every task of this form, in whichever layer."""
+        if id(task) not in self._task_memos:
+            self._task_memos[id(task)] = task, self._memos.setdefault(task, {})
+        return self._task_memos[id(task)][1]
 
     def emit(self, name: str, /, **args: int | str) -> None:
+        self.add(name, args)
+
+    def add(self, name: str, args: dict[str, Any]) -> None:
+        """As `emit`, but it keeps the dictionary."""
         args["layer"] = self._layer
         if self.for_lanes:
             args[LANES_ARG] = 1
@@ -45,7 +59,9 @@ class Stream:
     def work_for(self, layer: str) -> None:
         """Layers that take turns have a place for each turn, until places grow scarce."""
         known = self._latest.get(layer)
-        if known is None or (known != self._layer and len(self.layers) < MOST_TURNS):
+        if known == self._layer:
+            return
+        if known is None or len(self.layers) < MOST_TURNS:
             self._latest[layer] = len(self.layers)
             self.layers.append(layer)
         self._layer = self._latest[layer]
@@ -86,7 +102,9 @@ class Stream:
         local, missing = self.rings[space].hold(key, size)
         if missing:
             external = self.constants.place(key, size, pack)
-            self.emit("load", space=int(space), external=external, local=local, length=size)
+            self.add(
+                "load", {"space": int(space), "external": external, "local": local, "length": size}
+            )
         return local
 
     def accumulators(self, key: Hashable, rows: int) -> int:

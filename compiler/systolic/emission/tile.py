@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 from systolab.compiler.kit import Array
 from systolab.compiler.systolic.emission.operands import Image
@@ -11,6 +11,8 @@ from systolab.compiler.systolic.isa import Space
 from systolab.compiler.systolic.tiles.access import Ranges
 from systolab.compiler.systolic.tiles.ir import Compute
 from systolab.compiler.systolic.tiles.task import Slide, Task
+
+T = TypeVar("T")
 
 
 class Direction(NamedTuple):
@@ -52,9 +54,17 @@ class Tile:
     @property
     def channels(self) -> range:
         """The output channels."""
-        groups, channels = (self.ranges[axis] for axis in self.task.geometry.channel_axes)
-        each = self.task.extents[self.task.geometry.channel]
+        axes = self.task.geometry
+        groups, channels = self.ranges[axes.group], self.ranges[axes.channel]
+        each = self.task.extents[axes.channel]
         return range(groups[0] * each + channels[0], (groups[1] - 1) * each + channels[1])
+
+    def once(self, work: Callable[["Tile"], T], case: Hashable = None) -> T:
+        """What `work` gives for this `Compute`'s first tile of that case."""
+        memo, key = self.stream.memo(self.task), (work, id(self.compute), id(self.task), case)
+        if (found := memo.get(key)) is None:
+            found = memo[key] = work(self), self.compute  # which keeps its `id` its own
+        return cast(T, found[0])
 
     def fetch(self, role: str, part: Hashable, size: int, pack: Callable[[], Array]) -> int:
         """Where a part of a constant operand lies on chip. `pack` makes its `size` bytes, once."""
@@ -65,9 +75,10 @@ class Tile:
         """Both directions, and the fields that all compute instructions share."""
         access, image = self.task.operands["input"], self.images["input"]
         element, box, first = access.element_bytes, image.box, access.first(self.ranges)
-        y, x = (self._direction(slide, first) for slide in self.task.slides)
-        x = x._replace(origin=x.origin + (first[-1] - box[-1][0]) * element)
-        for dimension in (*(slide.dimension for slide in self.task.slides), -1):
+        down, across = self.task.slides
+        y = self._direction(down, first, 0)
+        x = self._direction(across, first, (first[-1] - box[-1][0]) * element)
+        for dimension in (down.dimension, across.dimension, -1):
             if dimension is not None:
                 first[dimension] = box[dimension][0]
         empty = [place for place, it in enumerate(access.box(self.ranges)) if it[0] == it[1]]
@@ -83,17 +94,30 @@ class Tile:
         }
         return y, x, shared
 
-    def _direction(self, slide: Slide, first: list[int]) -> Direction:
+    def _direction(self, slide: Slide, first: list[int], offset: int) -> Direction:
         if slide.dimension is None:
             element = self.task.operands["input"].element_bytes
-            return Direction(0, 0, element * bool(slide.axis), self.size(slide.axis), 1)
+            return Direction(offset, 0, element * bool(slide.axis), self.size(slide.axis), 1)
         image = self.images["input"]
         (start, stop), pitch = image.box[slide.dimension], image.strides[slide.dimension]
         origin, last = (first[slide.dimension] - start) * pitch, (stop - start - 1) * pitch
-        return Direction(origin, last, pitch, self.size(slide.axis), self.size(slide.tap))
+        return Direction(offset + origin, last, pitch, self.size(slide.axis), self.size(slide.tap))
 
     def sliding(self) -> dict[str, int]:
         """The fields of an instruction that walks the window tap by tap."""
+        image, fill = self.images["input"], self.compute.operands["input"].fill
+        memo = self.stream.memo(self.task)
+        case = self.task.window_ranges(self.ranges), image.box, image.strides, fill
+        if (known := memo.get(case)) is None:
+            known = memo[case] = self._sliding()
+            known["source"] -= image.address
+        fields: dict[str, int] = known.copy()
+        fields["source"] += image.address
+        fields["channels"], fields["acc"] = len(self.channels), self.acc
+        fields["accumulate"] = int(self.accumulate)
+        return fields
+
+    def _sliding(self) -> dict[str, int]:
         y, x, fields = self.window()
         slide_y, slide_x = self.task.slides
         return fields | {
@@ -107,6 +131,4 @@ class Tile:
             "width": x.outputs,
             "taps_y": y.taps,
             "taps_x": x.taps,
-            "acc": self.acc,
-            "accumulate": int(self.accumulate),
         }

@@ -52,15 +52,15 @@ def _place(kind: type[Instruction]) -> tuple[Field, ...]:
 
 OPCODES = {kind.opcode: kind for kind in INSTRUCTIONS.values()}
 _LAYOUTS = {kind: _place(kind) for kind in INSTRUCTIONS.values()}
+_NAMED = {kind: {it.name: it for it in fields} for kind, fields in _LAYOUTS.items()}
 
 
 def layout(kind: type[Instruction]) -> tuple[Field, ...]:
     return _LAYOUTS[kind]
 
 
-@cache
 def field_named(kind: type[Instruction], name: str) -> Field:
-    return next(it for it in layout(kind) if it.name == name)
+    return _NAMED[kind][name]
 
 
 def own_fields(kind: type[Instruction]) -> tuple[Field, ...]:
@@ -84,8 +84,9 @@ class Batch(NamedTuple):
 class _Packer:
     """Turns the values of some fields into words, for many instructions at once."""
 
-    def __init__(self, kind: type[Instruction], names: tuple[str, ...]) -> None:
-        known, blank = {it.name: it for it in layout(kind)}, kind()
+    def __init__(self, opcode: int, names: tuple[str, ...]) -> None:
+        kind = OPCODES[opcode]
+        known, blank = dict(_NAMED[kind]), kind()
         self.fields = given = [known.pop(name) for name in names]
         rest = ((getattr(blank, name) & it.mask) << it.position for name, it in known.items())
         self._defaults = as_words(kind.opcode + sum(rest))
@@ -121,7 +122,7 @@ _packer = cache(_Packer)
 def encode_batches(batches: Sequence[Batch]) -> bytes:
     code = np.empty((sum(len(it.places) for it in batches), WORDS), "<u8")
     for kind, names, places, rows in batches:
-        if (words := _packer(kind, names).words(rows)) is None:
+        if (words := _packer(kind.opcode, names).words(rows)) is None:
             raise _misfit(batches)
         code[places] = words
     return code.tobytes()
@@ -132,7 +133,7 @@ def _misfit(batches: Sequence[Batch]) -> InputError:
         (place, field.position, repr(value) if isinstance(value, str) else str(value), field)
         for kind, names, places, rows in batches
         for place, row in zip(places, rows, strict=True)
-        for value, field in zip(row, _packer(kind, names).fields, strict=True)
+        for value, field in zip(row, _packer(kind.opcode, names).fields, strict=True)
         if not isinstance(value, int | np.integer)
         or not 0 <= int(value) - field.least <= field.mask
     )
@@ -175,7 +176,8 @@ def bits_at(code: bytes, places: NDArray[Any], positions: Any, masks: Any) -> ND
 
 
 @cache
-def _columns(kind: type[Instruction]) -> tuple[tuple[str, ...], NDArray[np.int64]]:
+def _columns(opcode: int) -> tuple[tuple[str, ...], NDArray[np.int64]]:
+    kind = OPCODES[opcode]
     numbers = [(it.position, it.mask, it.least) for it in layout(kind)]
     return tuple(it.name for it in layout(kind)), np.array(numbers, np.int64).T
 
@@ -185,7 +187,7 @@ def decode(code: bytes) -> list[Instruction]:
     every, found = np.array(opcodes(code)), dict[int, Instruction]()
     for opcode in set(every.tolist()):
         kind, places = OPCODES[opcode], np.flatnonzero(every == opcode)
-        names, (positions, masks, least) = _columns(kind)
+        names, (positions, masks, least) = _columns(opcode)
         rows = (bits_at(code, places[:, np.newaxis], positions, masks) - least & masks) + least
         for place, row in zip(places.tolist(), rows.tolist(), strict=True):
             found[place] = kind(**dict(zip(names, row, strict=True)))

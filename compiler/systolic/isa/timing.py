@@ -109,7 +109,8 @@ def strip_count(channels: Count, tile: int, target: Target) -> Count:
 
 def port_mask(reads: Count, writes: Count, sums: Count, weights: int = 1) -> Count:
     """The three masks of banks and the weight buffer's write port, side by side."""
-    return reads | writes << 16 | sums << 32 | weights << 40
+    mask: Count = reads | writes << 16 | sums << 32 | weights << 40
+    return mask
 
 
 def usable_ports(it: Instruction, target: Target) -> int:

@@ -17,11 +17,11 @@ def head_start(tile: Tile, fields: dict[str, int]) -> list[dict[str, int]]:
     target, source = tile.stream.target, tile.task.operands["input"]
     early = fields["run"] // target.rows // 2 * target.rows
     if (
-        not (early and source.on_chip)
-        or any(start for start, _ in tile.ranges.values())
+        fields["channels"] > target.cols
+        or not (early and source.on_chip)
         or fields["packed"]
         or fields["taps_y"] * fields["taps_x"] > 1
-        or fields["channels"] > target.cols
+        or any(start for start, _ in tile.ranges.values())
         or fields["height"] * fields["width"] < target.rows  # its weights set the pace
     ):
         return [fields]

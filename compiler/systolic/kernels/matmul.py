@@ -110,14 +110,16 @@ class MatmulKernel(Kernel):
         if adjacent and run * fields["taps_x"] <= MAX_COUNT:
             run *= fields["taps_x"]
             fields |= {"taps_x": 1, "tap_x": 0}
+        packed = _packed(task)
         if task.operands["weights"].constant:
-            part = tuple([tile.ranges[axis] for axis in task.geometry.weight_axes])
-            lines = weight_lines(run, _packed(task), stream.target.rows)
+            part = task.weight_ranges(tile.ranges)
+            lines = weight_lines(run, packed, stream.target.rows)
             size = fields["channels"] * fields["taps_y"] * fields["taps_x"] * lines
             weights = tile.fetch("weights", (part, run), size, lambda: _pack(tile, part, run))
         else:
             weights = _load_matrix(tile, run, fields["channels"])
-        fields |= {"run": run, "weights": weights, "weight_zp": attrs.get("weight_zp", 0)}
+        fields["run"], fields["weights"] = run, weights
+        fields["weight_zp"] = attrs.get("weight_zp", 0)
         # No bias can hold zero point × unknown weights. A window of padding alone works it out.
         if attrs.get("relative"):
             step = max(fields["step_x"], run)
@@ -129,9 +131,9 @@ class MatmulKernel(Kernel):
             fields |= {"limit_x": fields["width"] * step, "width": fields["width"] + 1}
             stream.emit("conv", **fields | {"pad": attrs["input_zp"]})
             return
-        for half in head_start(tile, fields | {"packed": int(_packed(task))}):
-            stream.emit("conv", **half)
-        owed = -byte(attrs.get("input_zp", 0))  # with no `Relative`, that takes a window for each
+        for half in head_start(tile, {**fields, "packed": int(packed)}):
+            stream.add("conv", half)
+        owed = -attrs.get("input_zp", 0)  # with no `Relative`, that takes a window for each
         while owed:
             fields |= {"limit_y": 0, "pad": min(owed, 127), "accumulate": 1}
             stream.emit("conv", **fields)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from systolab.compiler.systolic.tiles.tilings import Tilings
 from systolab.compiler.target import SCALE_PLANES, TABLE_BYTES
 
 _MIX = "mix_"
+_RESIDUAL, _OUTPUT, _PROBE = (
+    [it, f"{it}_y", f"{it}_x"] for it in ("residual", "output", "probe_element")
+)
 
 
 @dataclass(frozen=True)
@@ -84,32 +87,27 @@ class PostPrimitive(Primitive):
 
     def lower(self, tile: Tile) -> None:
         stream, task, channels = tile.stream, tile.task, tile.channels
-        operands, attrs = task.operands, tile.compute.attrs
-        fields = {name: value for name, value in attrs.items() if not name.startswith(_MIX)}
-        fields |= {"add": int("residual" in operands), "lookup": int("table" in operands)}
-        if fields["add"]:
-            fields |= _place(tile, "residual", tile.images["residual"], "residual")
+        name, fixed, mix, tensor = tile.once(_setting)
+        operands, args = task.operands, fixed.copy()
+        if args["add"]:
+            _place(args, tile, "residual", tile.images["residual"], _RESIDUAL)
             if stream.must_set("mix", tile.compute):
-                mix = {it.removeprefix(_MIX): attrs[it] for it in attrs if it.startswith(_MIX)}
                 stream.emit("mix", **mix)
-        if fields["lookup"] and stream.must_set("table", tile.compute):
+        if args["lookup"] and stream.must_set("table", tile.compute):
             table = tile.fetch("table", (), TABLE_BYTES, operands["table"].values)
             stream.emit("table", parameters=table)
         if rows := operands.get("parameters"):
-            fields["parameters"] = tile.fetch(
+            args["parameters"] = tile.fetch(
                 "parameters",
                 channels,
                 rows.shape[-1] * len(channels),
                 lambda: by_column_tile(rows.values()[channels], stream.target.cols),
             )
-        output = operands["output"]
-        probed, tensor = _probed(output, stream.tensors)
-        fields |= _place(tile, "output", tile.images["output"], "output")
-        fields |= _place(tile, "output", tensor, "probe_element")
-        fields |= {"height": tile.size(task.geometry.y), "width": tile.size(task.geometry.x)}
-        fields |= {"channels": len(channels), "element": output.element_bytes.bit_length() - 1}
-        args: dict[str, int | str] = {**fields, "acc": tile.acc, "probe_tensor": probed}
-        stream.emit("relative" if args.pop("relative", 0) else "post", **args)
+        _place(args, tile, "output", tile.images["output"], _OUTPUT)
+        _place(args, tile, "output", tensor, _PROBE)
+        args["height"], args["width"] = tile.size(task.geometry.y), tile.size(task.geometry.x)
+        args["channels"], args["acc"] = len(channels), tile.acc
+        stream.add(name, args)
 
 
 POST = PostPrimitive()
@@ -120,16 +118,27 @@ def _probed(output: Access, tensors: Container[str]) -> tuple[str, Image]:
     box, size = tuple((0, extent) for extent in output.shape), output.element_bytes
     if output.buffer in tensors:
         return output.buffer, Image(0, box, row_major(output.shape))
-    return output.base, Image(output.offset // size, box, [it // size for it in output.strides])
+    return output.base, Image(
+        output.offset // size, box, tuple(it // size for it in output.strides)
+    )
 
 
-def _place(tile: Tile, role: str, image: Image, name: str) -> dict[str, int]:
+def _setting(tile: Tile) -> tuple[str, dict[str, Any], dict[str, int], Image]:
+    """What all tiles share: their instruction, its fields, the `Mix`, and the probed tensor."""
+    operands, attrs = tile.task.operands, tile.compute.attrs
+    probed, tensor = _probed(operands["output"], tile.stream.tensors)
+    args: dict[str, Any] = {name: it for name, it in attrs.items() if not name.startswith(_MIX)}
+    args |= {"add": int("residual" in operands), "lookup": int("table" in operands)}
+    args |= {"element": operands["output"].element_bytes.bit_length() - 1, "probe_tensor": probed}
+    mix = {it.removeprefix(_MIX): attrs[it] for it in attrs if it.startswith(_MIX)}
+    return "relative" if args.pop("relative", 0) else "post", args, mix, tensor
+
+
+def _place(args: dict[str, Any], tile: Tile, role: str, image: Image, names: list[str]) -> None:
     access, geometry = tile.task.operands[role], tile.task.geometry
-    return {
-        name: image.address_of(access.first(tile.ranges)),
-        f"{name}_y": access.stride_of(geometry.y, image.strides),
-        f"{name}_x": access.stride_of(geometry.x, image.strides),
-    }
+    args[names[0]] = image.address_of(access.first(tile.ranges))
+    args[names[1]] = access.stride_of(geometry.y, image.strides)
+    args[names[2]] = access.stride_of(geometry.x, image.strides)
 
 
 def _parameters(

@@ -80,10 +80,13 @@ def estimate(workload: Workload, tilings: Tilings, target: Target, free_banks: i
     step = work.cycles / steps
 
     external = {it.label: it.access for it in workload.external}
-    source = traffic(tilings, target, external.get("input"), tilings.innermost)
-    source = _Traffic(*(array[:, np.newaxis] for array in source))
-    second = traffic(tilings, target, external.get("residual"), tilings.summed)
-    output = traffic(tilings, target, external.get("output"), tilings.summed)
+    read, ended = external.get("input"), external.keys() - {"input"}
+    # A copy is the same inside a loop that does not move its window.
+    moved = [0] + [at + 1 for at, axis in enumerate(tilings.axes) if read and axis in read.axes]
+    depths = range(tilings.summed + 1) if ended else [tilings.summed]
+    source = _Traffic(*(array[:, np.newaxis] for array in traffic(tilings, target, read, moved)))
+    second = traffic(tilings, target, external.get("residual"), depths)
+    output = traffic(tilings, target, external.get("output"), depths)
     instructions = work.instructions + weight_loads + parameter_loads + sums
     instructions = instructions + source.copies + second.copies + output.copies
     loads, stores = source.copies * source.each, output.copies * output.each
@@ -109,14 +112,16 @@ def estimate(workload: Workload, tilings: Tilings, target: Target, free_banks: i
         (work.cycles + loads + source.copies * (drain + load)) / 2,
         (post + stores + output.copies * store) / 2,
     ]  # fmt: skip
-    pace, last = reduce(np.maximum, paces), post / sums + output.each * (not workload.amid)
+    pace = reduce(np.maximum, sorted(paces, key=lambda it: it.size))
+    last = post / sums + output.each * (not workload.amid)
     price = TRAFFIC_PRICE * (reads + stores) + INSTRUCTION_PRICE * instructions
     growth = np.inf if workload.amid else work.cycles.min() / LONG_LAYER
     price = price * np.clip(growth, 1, MOST_PRICE_GROWTH)
-    fits = (source.banks + second.banks + output.banks <= free_banks) & _fills_box(tilings)
+    fits = source.banks + second.banks + output.banks <= free_banks
+    fits = fits & _fills_box(tilings, depths)
     score = np.where(fits, pace + last + price, np.inf).reshape(-1, len(tilings.one))
     best, each = score.argmin(axis=0), np.arange(len(tilings.one))
-    input_depth, output_depth = np.divmod(best, tilings.summed + 1)
+    input_depth, output_depth = np.take(moved, best // len(depths)), best % len(depths) + depths[0]
 
     limits = [
         Limit(
@@ -173,15 +178,15 @@ def unit_work(workload: Workload, unit: Unit, tilings: Tilings, target: Target) 
     return Work(cycles, instructions, constant_bytes, drain)
 
 
-def _fills_box(tilings: Tilings) -> NDArray[np.bool_]:
+def _fills_box(tilings: Tilings, depths: Sequence[int]) -> NDArray[np.bool_]:
     """[depth, tiling]: whether the outputs made inside a depth fill the box that a store copies.
 
     Some channels of each of several groups leave gaps between them.
     """
     group, channel = tilings.geometry.channel_axes
     whole = tilings.extents[channel]
-    depths = tilings.sizes[: tilings.summed + 1]
-    return np.array([(sizes[group] == 1) | (sizes[channel] == whole) for sizes in depths])
+    each = (tilings.sizes[depth] for depth in depths)
+    return np.array([(sizes[group] == 1) | (sizes[channel] == whole) for sizes in each])
 
 
 def _offsets_fit(tilings: Tilings, source: Access, depths: NDArray[np.intp]) -> NDArray[np.bool_]:
@@ -215,34 +220,28 @@ def _constant_loads(tilings: Tilings, each: Numbers, ring_kib: int, axes: Sequen
     return loads * (each > 0)
 
 
-def traffic(tilings: Tilings, target: Target, access: Access | None, deepest: int) -> _Traffic:
+def traffic(
+    tilings: Tilings, target: Target, access: Access | None, depths: Sequence[int]
+) -> _Traffic:
+    """Of copies at each of these depths; one row of zeros if there is nothing to copy."""
     if access is None:
-        nothing = np.zeros((deepest + 1, len(tilings.one)))
-        return _Traffic(nothing, nothing, nothing, nothing)
-    rows: list[tuple[Numbers, ...]] = []
-    axes, memory = access.axes, rates(target)
-    for depth in range(deepest + 1):
-        if depth and tilings.axes[depth - 1] not in axes:
-            rows.append(rows[-1])
-            continue
-        run, runs = access.element_bytes * tilings.one, tilings.one
-        for size, stride in zip(
-            tilings.box(access, depth)[::-1], access.strides[::-1], strict=True
-        ):
-            joins = (run == stride) & (runs == 1)
-            run, runs = np.where(joins, run * size, run), np.where(joins, runs, runs * size)
-        beats = _touched(run, target.bus_bytes)
-        bursts = np.maximum(1, beats / target.declared.burst_beats)
-        waited = bursts * (memory.read + 1) / target.bursts_in_flight
-        shared = 0 * run
-        if memory.byte:
-            shared = _touched(run, memory.column_bytes) * memory.column_bytes * memory.byte
-            shared += bursts * memory.burst
-        copies = tilings.changes(axes, depth)
-        banks = ceil_div(run * runs * np.minimum(copies, 2), target.scratchpad_bank_bytes)
-        each = runs * np.maximum(np.maximum(beats, waited), shared)
-        rows.append((banks, copies, each, runs * shared))
-    return _Traffic(*np.array(rows).transpose(1, 0, 2))
+        return _Traffic(*np.zeros((4, 1, len(tilings.one))))
+    boxes = np.array([tilings.box(access, depth) for depth in depths]).transpose(1, 0, 2)
+    copies, memory = np.array([tilings.changes(access.axes, it) for it in depths]), rates(target)
+    run, runs = np.full_like(copies, access.element_bytes), np.ones_like(copies)
+    for size, stride in zip(boxes[::-1], access.strides[::-1], strict=True):
+        joins = (run == stride) & (runs == 1)
+        run, runs = np.where(joins, run * size, run), np.where(joins, runs, runs * size)
+    beats = _touched(run, target.bus_bytes)
+    bursts = np.maximum(1, beats / target.declared.burst_beats)
+    waited = bursts * (memory.read + 1) / target.bursts_in_flight
+    shared = 0 * run
+    if memory.byte:
+        shared = _touched(run, memory.column_bytes) * memory.column_bytes * memory.byte
+        shared += bursts * memory.burst
+    banks = ceil_div(run * runs * np.minimum(copies, 2), target.scratchpad_bank_bytes)
+    each = runs * np.maximum(np.maximum(beats, waited), shared)
+    return _Traffic(banks, copies, each, runs * shared)
 
 
 def _touched(run: Numbers, unit: int) -> Numbers:

@@ -75,7 +75,7 @@ def _plan(
     bus, dram, ends, held = [none] * 3, none, none, [none] * 3
     sizes, numbers = [], []
     for access, kind in windows:
-        moved = traffic(tilings, target, access, tilings.innermost)
+        moved = traffic(tilings, target, access, [tilings.innermost])
         _, copies, each, shared = (it[-1] for it in moved)
         sizes.append(tilings.box_bytes(access, tilings.innermost))
         numbers.append(np.minimum(copies, 1 + (kind != KEPT)))

@@ -5,6 +5,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from operator import is_not
 
 from systolab.compiler.integers import ceil_div
 from systolab.compiler.kit import (
@@ -79,7 +80,8 @@ def suits_array(context: Context, function: Function, block: Block) -> bool:
         if orders[0] != orders[1] and read.fill is None:
             return False
     others = (it for it in context.micro_kernels if not isinstance(it, RowKernel))
-    return any(not isinstance(it.match(block, function, context.target), Refusal) for it in others)
+    choices = (context.select_kernel(block, function, it.name) for it in others)
+    return any(not isinstance(it, Refusal) for it in choices)
 
 
 def split_vector_work(function: Function, context: Context) -> Function:
@@ -254,7 +256,10 @@ class Splitter:
                 yield Nest(block, kernel=chosen.kernel.name)
                 return
         parts: dict[Expr, tuple[Block, Read]] = {}
-        block = _with(block, lambda it: self._hoisted(it, block, parts))
+        long = [axis for axis, extent in extents_of(block).items() if extent > 1]
+        output = self._access(Read(block.output, block.indices), block)
+        across = long[-1] if block.reduction else unit_axis(output)
+        block = _with(block, partial(self._hoisted, block=block, across=across, parts=parts))
         for part, _ in parts.values():
             yield from self.nests(part)
         while isinstance(found := self._match(block), Refusal):
@@ -265,14 +270,14 @@ class Splitter:
             self._need_spills()
         yield Nest(block, kernel=VectorKernel.name)
 
-    def _hoisted(self, expr: Expr, block: Block, parts: dict[Expr, tuple[Block, Read]]) -> Expr:
+    def _hoisted(
+        self, expr: Expr, block: Block, across: str | None, parts: dict[Expr, tuple[Block, Read]]
+    ) -> Expr:
         """Without what would be worked out again for each channel or row, or read with gaps."""
         if is_known(expr, self._function):
             return expr
         if expr not in parts:
-            output = self._access(Read(block.output, block.indices), block)
-            every = [it for it in extents_of(block).items() if it[1] > 1]
-            across = every[-1][0] if block.reduction else unit_axis(output)
+            every = [extent for extent in extents_of(block).values() if extent > 1]
             axes, dtype = axes_of(expr, block), narrowest(bounds(expr, self._function, block))
             if isinstance(expr, Read) and not is_lookup(expr):
                 turned = unit_axis(access := self._access(expr, block)) not in (None, across)
@@ -287,7 +292,8 @@ class Splitter:
                 plain = isinstance(inner := peel_offset(expr)[0], Read) and not is_lookup(inner)
                 worth = len(axes) < len(every) and not plain and (rows or dtype is DType.I8)
             if not worth or not dtype:
-                return self._rebuilt(expr, lambda it: self._hoisted(it, block, parts), block)
+                inside = partial(self._hoisted, block=block, across=across, parts=parts)
+                return self._rebuilt(expr, inside, block)
             parts[expr] = as_block(expr, dtype, axes, self.buffers, block)
         return parts[expr][1]
 
@@ -331,7 +337,8 @@ def _values(expr: Expr) -> Iterator[Expr]:
 def with_children(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
     """With each of its `children` changed."""
     if isinstance(expr, Apply):
-        return Apply(expr.op, tuple(map(change, expr.args)))
+        args = tuple(map(change, expr.args))
+        return Apply(expr.op, args) if any(map(is_not, args, expr.args)) else expr
     if isinstance(expr, Read) and is_lookup(expr):
         return replace(
             expr, indices=tuple(it if isinstance(it, Affine) else change(it) for it in expr.indices)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -67,13 +68,13 @@ class Access:
             owner.space != EXTERNAL,
         )
 
-    @property
+    @cached_property
     def element_bytes(self) -> int:
         return self.dtype.numpy.itemsize
 
-    @property
-    def axes(self) -> set[str]:
-        return {axis for index in self.indices for axis, _ in index.terms}
+    @cached_property
+    def axes(self) -> frozenset[str]:
+        return frozenset([axis for index in self.indices for axis, _ in index.terms])
 
     def leaves(self, dimension: int, extents: Mapping[str, int]) -> bool:
         """Whether the index of that dimension goes outside the buffer."""
@@ -91,32 +92,38 @@ class Access:
 
     def first(self, ranges: Ranges) -> list[int]:
         """The indices at the start of every range."""
-        return [
-            index.offset + sum([step * ranges[axis][0] for axis, step in index.terms])
-            for index in self.indices
-        ]
+        first = []
+        for index in self.indices:
+            place = index.offset
+            for axis, step in index.terms:
+                place += step * ranges[axis][0]
+            first.append(place)
+        return first
 
     def box(self, ranges: Ranges) -> Box:
         """The part of the buffer that the ranges touch; empty if they touch only padding."""
         box = []
-        for index, extent in zip(self.indices, self.shape, strict=False):
-            low = high = index.offset
+        for dimension, index in enumerate(self.indices):
+            low, high = index.offset, index.offset + 1
             for axis, step in index.terms:
                 start, stop = ranges[axis]
                 low += step * start
                 high += step * (stop - 1)
-            low = max(low, 0)
-            box.append((low, max(low, min(high + 1, extent))))
+            if low < 0:
+                low = 0
+            if high > self.shape[dimension]:
+                high = self.shape[dimension]
+            box.append((low, high if high > low else low))
         return tuple(box)
 
     def stride_of(self, axis: str, strides: Sequence[int]) -> int:
         """How far one step of an axis moves in a layout of the buffer with these strides."""
-        return sum(
-            step * stride
-            for index, stride in zip(self.indices, strides, strict=True)
-            for name, step in index.terms
-            if name == axis
-        )
+        total = 0
+        for dimension, index in enumerate(self.indices):
+            for name, step in index.terms:
+                if name == axis:
+                    total += step * strides[dimension]
+        return total
 
 
 def _rising(index: Expr, extents: Mapping[str, int]) -> Affine:

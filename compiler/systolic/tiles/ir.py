@@ -159,19 +159,23 @@ class TileNest:
     def extents(self) -> dict[str, int]:
         return {NO_AXIS: 1} | {axis.name: axis.extent for axis in self.axes}
 
+    @cached_property
+    def _flat(self) -> list[Alloc | TileCopy | Compute]:
+        return [it for it, _ in statements(self.body)]
+
     @property
     def computes(self) -> list[Compute]:
-        return [it for it, _ in statements(self.body) if isinstance(it, Compute)]
+        return [it for it in self._flat if isinstance(it, Compute)]
 
     @property
     def allocs(self) -> dict[str, Alloc]:
-        return {it.window.buffer: it for it, _ in statements(self.body) if isinstance(it, Alloc)}
+        return {it.window.buffer: it for it in self._flat if isinstance(it, Alloc)}
 
     @property
     def origins(self) -> dict[str, str]:
         """The tensor that each allocated buffer is a copy of, in the order of the copies."""
         allocs = self.allocs
-        copies = (it for it, _ in statements(self.body) if isinstance(it, TileCopy))
+        copies = (it for it in self._flat if isinstance(it, TileCopy))
         pairs = ((it.source, it.destination) for it in copies)
         return dict(pair if pair[0] in allocs else pair[::-1] for pair in pairs)
 

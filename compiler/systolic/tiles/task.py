@@ -1,12 +1,13 @@
 """A `Compute` with its operands resolved to storage: what a kernel's limits and cost depend on."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
 from systolab.compiler.kit import Array
-from systolab.compiler.systolic.tiles.access import Access, ConstantRead
+from systolab.compiler.systolic.tiles.access import Access, ConstantRead, Ranges
 from systolab.compiler.systolic.tiles.ir import Compute, Geometry, TileFunction, TileNest
 
 
@@ -43,7 +44,10 @@ class Task:
         for role, read in compute.operands.items():
             origin = origins.get(read.buffer, read.buffer)
             access = Access.of(function, origin, read.indices, extents)
-            accesses.append((role, replace(access, dtype=function.buffers[read.buffer].type.dtype)))
+            dtype = function.buffers[read.buffer].type.dtype
+            accesses.append(
+                (role, access if dtype is access.dtype else replace(access, dtype=dtype))
+            )
         attrs = tuple((name, compute.attrs[name]) for name in costed if name in compute.attrs)
         return Task(tuple(extents.items()), compute.geometry, tuple(accesses), attrs)
 
@@ -60,6 +64,16 @@ class Task:
         """How the window moves down and across the input."""
         geometry = self.geometry
         return self._slide(geometry.y, geometry.tap_y), self._slide(geometry.x, geometry.tap_x)
+
+    @cached_property
+    def window_ranges(self) -> Callable[[Ranges], Hashable]:
+        """Picks, of a tile's ranges, those that its window on the input depends on."""
+        slides = (axis for it in self.slides for axis in (it.axis, it.tap))
+        return itemgetter(*sorted(self.operands["input"].axes.union(slides)))
+
+    @cached_property
+    def weight_ranges(self) -> Callable[[Ranges], tuple[tuple[int, int], ...]]:
+        return itemgetter(*self.geometry.weight_axes)
 
     @cached_property
     def weights(self) -> Array:

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from systolab.api.compiled import SLAB, stale_listing
 from systolab.api.compiling import compile, compile_for_rtl
-from systolab.api.running import inspect
+from systolab.api.estimating import inspect
 from systolab.cli import console
 from systolab.cli.options import compile_options, model_and_target, out_folder
 from systolab.cli.results import show_layers, summary

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from systolab.api.running import estimate
+from systolab.api.estimating import estimate
 from systolab.cli.console import progress_bar
 from systolab.cli.options import advice_limit, compile_options, model_and_target
 from systolab.cli.results import produce

@@ -4,8 +4,9 @@ import shlex
 from argparse import Namespace
 
 from systolab.api.compiling import check_for, compile_for_rtl, rtl_notes
+from systolab.api.estimating import estimate
 from systolab.api.exporting import export_c
-from systolab.api.running import estimate, samples_for
+from systolab.api.running import samples_for
 from systolab.cli import console
 from systolab.cli.options import compile_options, model_and_target, out_folder
 from systolab.cli.results import show_layers, summary

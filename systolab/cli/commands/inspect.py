@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from systolab.api.running import inspect
+from systolab.api.estimating import inspect
 from systolab.cli.options import compile_options, model_and_target
 from systolab.cli.results import produce
 

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from systolab.api.engines import Progress
+from systolab.api.progress import Progress
 from systolab.cli import console
 from systolab.compiler.formats.output_folder import OutputFolder
 from systolab.compiler.target.file import resolve_target

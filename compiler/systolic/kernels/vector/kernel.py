@@ -42,8 +42,10 @@ from systolab.compiler.systolic.kernels.vector.lowering import OPERAND_TYPES, En
 from systolab.compiler.systolic.kernels.vector.program import LaneProgram, lane_program
 from systolab.compiler.systolic.kernels.vector.rows import (
     Loops,
+    Place,
     RowKernel,
     Strides,
+    addresses_of,
     choose_loops,
     corners,
     own_sizes,
@@ -199,39 +201,57 @@ class VectorKernel(RowKernel):
         return Work(cycles, instructions, planes * channels, 0)
 
     def lower(self, tile: Tile) -> None:
-        task, stream, attrs, places = tile.task, tile.stream, tile.compute.attrs, places_of(tile)
-        sizes = own_sizes(task, {axis: tile.size(axis) for axis in task.extents})
-        strides = {role: it.strides for role, it in places.items()}
-        loops = _loops(task, sizes, strides)
-        fields = {name: attrs[name] for name in _OWN if name in attrs}
-        table = task.operands.get("table")
-        if table and stream.must_set("table", (tile.compute.layer, table.values().tobytes())):
+        task, stream, layer = tile.task, tile.stream, tile.compute.layer
+        sizes = tuple([stop - start for start, stop in tile.ranges.values()])
+        case = (*tile.ranges, sizes, *[it.strides for it in tile.images.values()])
+        (fixed, offsets, lanes), (steps, entries) = tile.once(_shape, case), tile.once(_state)
+        fields, table = fixed.copy(), task.operands.get("table")
+        if table and stream.must_set("table", (layer, entries)):
             address = tile.fetch("table", (), TABLE_BYTES * table.element_bytes, table.values)
             stream.emit("table" if table.dtype is DType.I8 else "widetable", parameters=address)
-        fields["first"] = stream.program(tile.compute.layer, _steps(attrs))
+        fields["first"] = stream.program(layer, steps)
         if rows := task.operands.get("parameters"):
-            part, lanes = tile.channels, _lanes(task, loops, strides, stream.target)
-            size = rows.shape[-1] * len(part)
+            part = tile.channels
             fields["parameters"] = tile.fetch(
                 "parameters",
                 (part, lanes),
-                size,
+                rows.shape[-1] * len(part),
                 lambda: by_column_tile(rows.values()[part], lanes),
             )
-        fields["channels"], fields["rows"] = (math.prod(sizes[a] for a in it) for it in loops[:2])
-        for role in _tensors(task):
-            prefix, element = f"{role}_" * (role != "output"), _element(task.operands[role])
-            fields |= {
-                f"{role}_row": stride_along(places[role], loops.outer),
-                f"{prefix}element": element,
-            }
-            if prefix:
-                mode = Mode.CHANNELS if stride_along(places[role], loops.inner) else Mode.ROWS
-                fields |= {f"{role}_mode": int(mode), f"{role}_step": attrs.get(f"{role}_step", 0)}
-        whole = fields.get("reduce") or stride_along(places["probe"], loops.inner) <= 1
-        for addresses in corners(places, loops.others, sizes):
-            seen = probe(tile, addresses.pop("probe"), stride_along(places["probe"], loops.outer))
-            stream.emit("vector", **fields, **addresses, **(seen if whole else {}))
+        firsts = addresses_of(tile)
+        firsts["probe_element"] = firsts.pop("probe")
+        for corner in offsets:
+            stream.add("vector", fields | {name: firsts[name] + it for name, it in corner.items()})
+
+
+def _state(tile: Tile) -> tuple[tuple[tuple[tuple[str, int], ...], ...], bytes | None]:
+    """The steps and the table that all its tiles need."""
+    table = tile.task.operands.get("table")
+    return _steps(tile.compute.attrs), table.values().tobytes() if table else None
+
+
+def _shape(tile: Tile) -> tuple[dict[str, int | str], list[dict[str, int]], int]:
+    """For all tiles of this size: their fields, each instruction's offsets, and a word's lanes."""
+    task, attrs, places = tile.task, tile.compute.attrs, places_of(tile)
+    sizes = own_sizes(task, {axis: tile.size(axis) for axis in task.extents})
+    strides = {role: it.strides for role, it in places.items()}
+    loops = _loops(task, sizes, strides)
+    fields: dict[str, int | str] = {name: attrs[name] for name in _OWN if name in attrs}
+    fields["channels"], fields["rows"] = (math.prod(sizes[a] for a in it) for it in loops[:2])
+    for role in _tensors(task):
+        prefix, element = f"{role}_" * (role != "output"), _element(task.operands[role])
+        fields[f"{role}_row"] = stride_along(places[role], loops.outer)
+        fields[f"{prefix}element"] = element
+        if prefix:
+            mode = Mode.CHANNELS if stride_along(places[role], loops.inner) else Mode.ROWS
+            fields |= {f"{role}_mode": int(mode), f"{role}_step": attrs.get(f"{role}_step", 0)}
+    probed = places.pop("probe")
+    if fields.get("reduce") or stride_along(probed, loops.inner) <= 1:
+        fields |= probe(tile, 0, stride_along(probed, loops.outer))
+        places["probe_element"] = probed
+    origins = {name: Place(0, it.strides) for name, it in places.items()}
+    lanes = _lanes(task, loops, strides, tile.stream.target)
+    return fields, list(corners(origins, loops.others, sizes)), lanes
 
 
 def _tensors(task: Task) -> list[str]:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from systolab.compiler.kit import (
+    Acc,
     Affine,
     Apply,
     Block,
@@ -31,6 +32,7 @@ from systolab.compiler.target import TABLE_BYTES
 
 OPERAND_TYPES = DType.BOOL, DType.I8, DType.I16, DType.I32
 _OPERATIONS = {it.name.lower(): it for it in Operation if it is not Operation.COPY}
+_LINEAR, _UNKNOWN = {Affine, Const}, (Read, Acc)
 _TOO_WIDE = "a value in it may not fit 32 bits"
 
 
@@ -68,7 +70,7 @@ Value = int | Read | Parameter | Subterm
 
 
 def is_lookup(expr: Expr) -> bool:
-    return isinstance(expr, Read) and not all(isinstance(it, Affine | Const) for it in expr.indices)
+    return isinstance(expr, Read) and not _LINEAR.issuperset(map(type, expr.indices))
 
 
 def children(expr: Expr) -> tuple[Expr, ...]:
@@ -80,9 +82,7 @@ def children(expr: Expr) -> tuple[Expr, ...]:
 
 def is_known(expr: Expr, function: Function) -> bool:
     """Whether the compiler can work it out."""
-    return all(
-        is_constant(it, function) or isinstance(it, Const | Affine | Apply) for it in walk(expr)
-    )
+    return all(is_constant(it, function) for it in walk(expr) if isinstance(it, _UNKNOWN))
 
 
 class TermMaker:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import mul
 from typing import ClassVar, NamedTuple
 
 from systolab.compiler.kit import Target
@@ -99,18 +100,22 @@ def tile_counts(loops: Loops, tilings: Tilings) -> tuple[Numbers, Numbers, Numbe
     return inner, outer, others * tilings.count(*tilings.extents)
 
 
-def places_of(tile: Tile) -> dict[str, Place]:
+def addresses_of(tile: Tile) -> dict[str, int]:
     """Of its operands by role, in bytes; and as `probe`, of its output's tensor, in elements."""
-    places = {}
-    for role, image in tile.images.items():
-        access = tile.task.operands[role]
-        first = image.address_of(access.first(tile.ranges))
-        places[role] = Place(first, strides_of(access, image.strides))
-    output = tile.task.operands["output"]
-    offsets = zip(output.first(tile.ranges), output.strides, strict=True)
-    first, size = output.offset + sum(index * it for index, it in offsets), output.element_bytes
-    strides = {axis: it // size for axis, it in strides_of(output).items()}
-    return places | {"probe": Place(first // size, strides)}
+    operands, ranges = tile.task.operands, tile.ranges
+    found = {role: it.address_of(operands[role].first(ranges)) for role, it in tile.images.items()}
+    output = operands["output"]
+    first = output.offset + sum(map(mul, output.first(ranges), output.strides))
+    found["probe"] = first // output.element_bytes
+    return found
+
+
+def places_of(tile: Tile) -> dict[str, Place]:
+    """`addresses_of`, with their strides."""
+    operands, output = tile.task.operands, tile.task.operands["output"]
+    strides = {role: strides_of(operands[role], it.strides) for role, it in tile.images.items()}
+    strides["probe"] = {a: it // output.element_bytes for a, it in strides_of(output).items()}
+    return {role: Place(first, strides[role]) for role, first in addresses_of(tile).items()}
 
 
 def corners(

@@ -238,7 +238,7 @@ def _demand(workload: Workload, stripe: Stripe, target: Target) -> _Demand:
 
     cuts = [(stripe.outer, 1 + 0 * heights), (stripe.axis, heights)]
     stripes = Tilings(task, cuts)
-    copies = (traffic(stripes, target, it.access, len(cuts)) for it in workload.operands)
+    copies = (traffic(stripes, target, it.access, [len(cuts)]) for it in workload.operands)
     tail, tiles = (lanes.cycles / tilings.sums)[best], tilings.count(*axes.channel_axes)
     rows = (height * width * ceil_div(tilings.channels, target.cols))[best]
     banks = ceil_div(rows, target.accumulator_bank_rows)

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from systolab.compiler.kit import Context
+from systolab.compiler.kit import Context, Loop, Target
 from systolab.compiler.systolic.kernels.workload import Workload, workloads
 from systolab.compiler.systolic.planning.banks import free_banks
 from systolab.compiler.systolic.planning.chains.pace import bus_cycles
@@ -67,10 +67,8 @@ class ChainPlan:
         if workload.by_rows or nest.is_fused:
             chosen = finalists[index][0] if finalists[index] else Finalist((), bus, 0)
             return Alone(chosen.score, bus, chosen.instructions)
-        tilings, room = Tilings.of(workload.task, nest.loops), len(self.rooms[index])
-        found = estimate(replace(workload, amid=True), tilings, target, room)
-        cycles = float(found.cycles[0]) if np.isfinite(found.score[0]) else np.inf
-        return Alone(cycles, bus, float(found.instructions[0]))
+        cycles, instructions = _amid(workload, nest.loops, target, len(self.rooms[index]))
+        return Alone(cycles, bus, instructions)
 
     def beside(self, nests: range) -> float:
         """The vector work that overlaps these nests' first or last, and may not overlap a chain."""
@@ -79,3 +77,13 @@ class ChainPlan:
             for own, other in ((nests[0], nests[0] - 1), (nests[-1], nests[-1] + 1))
             if 0 <= other < len(self.loads) and self.loads[other].by_rows
         )
+
+
+@lru_cache(maxsize=1024)
+def _amid(
+    workload: Workload, loops: tuple[Loop, ...], target: Target, room: int
+) -> tuple[float, float]:
+    """Its cycles and instructions."""
+    found = estimate(replace(workload, amid=True), Tilings.of(workload.task, loops), target, room)
+    cycles = float(found.cycles[0]) if np.isfinite(found.score[0]) else np.inf
+    return cycles, float(found.instructions[0])

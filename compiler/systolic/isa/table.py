@@ -43,7 +43,7 @@ def _form_mask(opcode: int) -> NDArray[np.uint64]:
 _FORM_MASKS = np.array([_form_mask(opcode) for opcode in range(1 << OPCODE_BITS)])
 
 
-class Listing:
+class InstructionTable:
     """Each array has an entry, or a row, for each instruction. `form` is an index into `forms`."""
 
     def __init__(self, code: bytes) -> None:
