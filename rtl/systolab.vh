@@ -4,13 +4,15 @@
 `include "systolab_isa.vh"
 `include "systolab_registers.vh"
 
-// A signed value, unchanged. Verilator takes five instructions to extend a sign, and two for this,
-// which about halves the instructions of a multiply-accumulate.
+// A signed value, unchanged. Verilator takes five instructions to extend a sign, and two for this.
+// SL_TERM takes none, and serves in a sum that is kept to the value's own width.
 `ifdef VERILATOR
-`define SL_SIGN_BIT(x) {~(~(x ^ x) >> 1)}
-`define SL_WORD(x) $signed((x ^ `SL_SIGN_BIT(x)) - `SL_SIGN_BIT(x) + 32'd0)
+`define SL_FROM_SIGN(x) (~({~(x ^ x) >> 1} + 32'd0))
+`define SL_WORD(x) $signed((x ^ `SL_FROM_SIGN(x)) - `SL_FROM_SIGN(x))
+`define SL_TERM(x) $signed(x + 32'd0)
 `else
 `define SL_WORD(x) x
+`define SL_TERM(x) x
 `endif
 
 // A job is an instruction, with its place in the program above it.

@@ -158,6 +158,44 @@ module systolab_array #(
       end
     end
 
+    // Group g's pixel is in stage c + g × TAPS. A line buffer delays it by an image row and by TAPS
+    // stages, for the next group; so the ring has TAPS places more than the longest row.
+    // The pixels that are in one stage share their places, and so a RAM.
+    for (k = 0; k < (LINES > 1 ? COLS + (LINES - 2) * TAPS : 0); k = k + 1) begin : g_line
+      localparam FIRST = k < COLS ? 0 : (k - COLS) / TAPS + 1;
+      localparam STOP = k / TAPS < LINES - 1 ? k / TAPS + 1 : LINES - 1;
+
+      // verilator lint_off UNUSED
+      wire [ACT_BITS*STOP-1:0] delayed;  // by group; only those from FIRST on have a column
+      // verilator lint_on UNUSED
+
+      if (FIRST > 0) begin : g_past
+        assign delayed[ACT_BITS*FIRST-1:0] = 0;
+      end
+
+      if (FIRST < STOP) begin : g_ram
+        wire [ACT_BITS*STOP-1:ACT_BITS*FIRST] pixels;
+
+        if (STOP == 1) begin : g_live
+          assign pixels = g_operand[k].operand;
+        end else if (FIRST == 0) begin : g_both
+          assign pixels = {g_line[k-TAPS].delayed[ACT_BITS*(STOP-1)-1:0], g_operand[k].operand};
+        end else begin : g_buffered
+          assign pixels = g_line[k-TAPS].delayed[ACT_BITS*(STOP-1)-1:ACT_BITS*(FIRST-1)];
+        end
+
+        systolab_ram #(
+            .WIDTH(ACT_BITS * (STOP - FIRST)), .ROWS(`SL_LINE_PLACES), .ROW_BITS(`SL_PLACE_BITS)
+        ) line (
+            .clk_i(clk_i),
+            .write_i(g_stage[k].buffered), .write_row_i(g_stage[k].place),
+            .write_lanes_i(1'b1), .write_data_i(pixels),
+            .read_i(g_stage[k+TAPS-1].buffered), .read_row_i(g_stage[k+TAPS-1].place_above),
+            .read_data_o(delayed[ACT_BITS*STOP-1:ACT_BITS*FIRST])
+        );
+      end
+    end
+
     for (c = 0; c < COLS; c = c + 1) begin : g_edge
       localparam WAIT = COLS - 1 - c;  // of its sums, for the last column's
 
@@ -194,24 +232,13 @@ module systolab_array #(
         assign last_sum = total;
       end
 
-      // Group g's pixel is in stage c + g × TAPS. A line buffer delays the group's before it by an
-      // image row and by those TAPS stages, so the ring has TAPS places more than the longest row.
       for (g = 0; g < LINES; g = g + 1) begin : g_group
         wire [ACT_BITS-1:0] pixel;
 
         if (g == 0) begin : g_live
           assign pixel = g_operand[c].operand;
-        end else begin : g_line
-          localparam WRITE = c + (g - 1) * TAPS;
-          localparam READ = c + g * TAPS - 1;
-
-          systolab_ram #(.WIDTH(ACT_BITS), .ROWS(`SL_LINE_PLACES), .ROW_BITS(`SL_PLACE_BITS)) line (
-              .clk_i(clk_i),
-              .write_i(g_stage[WRITE].buffered), .write_row_i(g_stage[WRITE].place),
-              .write_lanes_i(1'b1), .write_data_i(g_group[g-1].pixel),
-              .read_i(g_stage[READ].buffered), .read_row_i(g_stage[READ].place_above),
-              .read_data_o(pixel)
-          );
+        end else begin : g_buffered
+          assign pixel = g_line[c+(g-1)*TAPS].delayed[ACT_BITS*(g-1)+:ACT_BITS];
         end
       end
     end

@@ -41,11 +41,12 @@ module systolab_cell #(
   wire signed [ACT_BITS+7:0] late_product;
   wire late_active;
 
+  // SL_TERM and SL_WORD change no value: they only spare Verilator work.
   // verilator lint_off WIDTH
   always @(posedge clk_i) begin
     if (active_i) begin
       if (LATENCY == 1)
-        sum_o <= `SL_WORD(sum_i) + $signed(`SL_WORD(act_i) * `SL_WORD(weight_q) + SHORT);
+        sum_o <= `SL_TERM(sum_i) + $signed(`SL_WORD(act_i) * `SL_WORD(weight_q) + SHORT);
       if (plain_i) act_o <= act_i;
       else begin
         act_o <= !depthwise_i ? act_i : group_i && tap_i ? pixel_i : pad_i;

@@ -50,20 +50,17 @@ module systolab_lane #(
   // With 48-bit accumulators, each 32-bit value is extended by its sign.
   // verilator lint_off WIDTH
   assign last_o = finds8_i ? $signed(found8_i) : $signed(late_q);
-
-  function [ACC_BITS-1:0] source;
-    input [2:0] which;
-    input [31:0] number;
-    input [ACC_BITS-1:0] of_channel;
-    case (which)
-      `SL_SOURCE_CONSTANT: source = $signed(number);
-      `SL_SOURCE_LAST:     source = last_o;
-      `SL_SOURCE_KEPT:     source = $signed(kept);
-      `SL_SOURCE_OPERAND:  source = $signed(sum1_i) | $signed(operand1_i);
-      default:             source = of_channel;
-    endcase
-  endfunction
   // verilator lint_on WIDTH
+
+  // Not a function: a call costs Icarus more than all of this.
+  `define SL_TAKE(register, which, number, of_channel) \
+    case (which) \
+      `SL_SOURCE_CONSTANT: register <= $signed(number); \
+      `SL_SOURCE_OPERAND:  register <= $signed(sum1_i) | $signed(operand1_i); \
+      `SL_SOURCE_LAST:     register <= last_o; \
+      `SL_SOURCE_KEPT:     register <= $signed(kept); \
+      default:             register <= of_channel; \
+    endcase
 
   function is_less;
     input negative;  // a - b
@@ -99,10 +96,10 @@ module systolab_lane #(
         if (plane1_i[3]) bias_q <= sum1_i;
       end
 
-      a_q <= source(sources1_i[11:9], constant1_i, bias_q);
-      b_q <= source(sources1_i[8:6], constant1_i, bias_q);
-      multiplier2_q <= source(sources1_i[5:3], multiplier1_i, channel_multiplier_q);
-      shift2_q <= source(sources1_i[2:0], shift1_i, channel_shift_q);
+      `SL_TAKE(a_q, sources1_i[11:9], constant1_i, bias_q)
+      `SL_TAKE(b_q, sources1_i[8:6], constant1_i, bias_q)
+      `SL_TAKE(multiplier2_q, sources1_i[5:3], multiplier1_i, channel_multiplier_q)
+      `SL_TAKE(shift2_q, sources1_i[2:0], shift1_i, channel_shift_q)
 
       // One adder serves the sum, the difference and the comparison.
       total = a_q + (subtracts ? ~b_q : b_q) + subtracts;

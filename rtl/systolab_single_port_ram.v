@@ -14,7 +14,11 @@ module systolab_single_port_ram #(
 );
   reg [WIDTH-1:0] memory[0:(1<<ROW_BITS)-1];
 
+  wire used = write_i || read_i;
+
   always @(posedge clk_i)
-    if (write_i) memory[row_i] <= write_data_i;
-    else if (read_i) read_data_o <= memory[row_i];
+    if (used) begin
+      if (write_i) memory[row_i] <= write_data_i;
+      else read_data_o <= memory[row_i];
+    end
 endmodule

@@ -58,8 +58,11 @@ def _banks(rows: int, bank_rows: int) -> list[tuple[int, int]]:
 
 
 def _units(target: Target, numbers: Mapping[str, int]) -> Iterator[RamGroup]:
-    lines, places = target.cols * (target.depthwise_lines - 1), numbers["LINE_PLACES"]
-    yield RamGroup("line buffers", "compute.array.*", lines, places, 8 * target.act_bytes)
+    groups = range(target.depthwise_lines - 1)  # the pixels of one stage share a RAM
+    stages = Counter(c + g * target.depthwise_taps for c in range(target.cols) for g in groups)
+    for pixels, count in sorted(Counter(stages.values()).items()):
+        width = 8 * target.act_bytes * pixels
+        yield RamGroup("line buffers", "compute.array.*", count, numbers["LINE_PLACES"], width)
     kept = numbers["REGISTERS"] * max(8, ceil_power_of_two(target.declared.lane_stages))
     yield RamGroup("lanes' registers", "post.lanes.*.registers", target.lanes, kept, 32)
     tables, entries = 4 * ceil_div(target.lanes, 4), numbers["TABLE_BYTES"]

@@ -18,6 +18,7 @@ int main() {
   FILE* answers = fdopen(std::atoi(std::getenv("SYSTOLAB_ANSWERS")), "w");
 
   VerilatedContext context;
+  context.threads(1);  // with a second thread, even an idle one, each byte of a file takes a lock
   context.randReset(2);  // junk in every RAM and register, where Icarus has X
   context.randSeed(1);
   context.traceEverOn(VM_TRACE);

@@ -52,12 +52,15 @@ module systolab_rules #(
 
   initial {broken_o, rule_o} = 0;
 
-  task broke(input [8*80-1:0] rule);
-    if (!found) begin
-      found = 1;
-      {broken_o, cycle_o, rule_o} <= {1'b1, ^cycle_i === 1'bx ? 48'd0 : cycle_i, rule};
+  // Not a task: Verilator would clear each call's wide argument in every cycle.
+  `define SL_BROKE(rule) \
+    begin \
+      if (!found) begin \
+        rule_o = rule; \
+        {broken_o, cycle_o} <= {1'b1, ^cycle_i === 1'bx ? 48'd0 : cycle_i}; \
+      end \
+      found = 1; \
     end
-  endtask
 
   // An X in an address or a length is left to the bench, which names it as one.
   task request(input writes, input [11:0] address, input [7:0] more, input [2:0] size,
@@ -65,18 +68,18 @@ module systolab_rules #(
     begin
       unfinished = unfinished + 1;
       if (kind === RESERVED)
-        broke(writes ? "awburst has the reserved value" : "arburst has the reserved value");
+        `SL_BROKE(writes ? "awburst has the reserved value" : "arburst has the reserved value")
       else if (kind !== INCR)
-        broke(writes ? "awburst must be INCR: the memory takes no other burst"
-                     : "arburst must be INCR: the memory takes no other burst");
+        `SL_BROKE(writes ? "awburst must be INCR: the memory takes no other burst"
+                         : "arburst must be INCR: the memory takes no other burst")
       else if (size > SIZE)
-        broke(writes ? "awsize is wider than the bus" : "arsize is wider than the bus");
+        `SL_BROKE(writes ? "awsize is wider than the bus" : "arsize is wider than the bus")
       else if (size !== SIZE)
-        broke(writes ? "awsize must be the bus's width: the memory takes only whole beats"
-                     : "arsize must be the bus's width: the memory gives only whole beats");
+        `SL_BROKE(writes ? "awsize must be the bus's width: the memory takes only whole beats"
+                         : "arsize must be the bus's width: the memory gives only whole beats")
       else if (address / BUS_BYTES + more >= 4096 / BUS_BYTES)
-        broke(writes ? "a write burst crosses 4 KiB (awaddr, awlen)"
-                     : "a read burst crosses 4 KiB (araddr, arlen)");
+        `SL_BROKE(writes ? "a write burst crosses 4 KiB (awaddr, awlen)"
+                         : "a read burst crosses 4 KiB (araddr, arlen)")
     end
   endtask
 
@@ -92,14 +95,15 @@ module systolab_rules #(
     if (eventful) begin
       // A synchronous reset has until its second edge to lower each valid.
       if (was_reset) begin
-        if (arvalid_i) broke("arvalid is high during the reset, or as it ends");
-        if (awvalid_i) broke("awvalid is high during the reset, or as it ends");
-        if (wvalid_i) broke("wvalid is high during the reset, or as it ends");
-        if (lite_rvalid_i) broke("s_axil_rvalid is high during the reset, or as it ends");
-        if (lite_bvalid_i) broke("s_axil_bvalid is high during the reset, or as it ends");
+        if (arvalid_i) `SL_BROKE("arvalid is high during the reset, or as it ends")
+        if (awvalid_i) `SL_BROKE("awvalid is high during the reset, or as it ends")
+        if (wvalid_i) `SL_BROKE("wvalid is high during the reset, or as it ends")
+        if (lite_rvalid_i) `SL_BROKE("s_axil_rvalid is high during the reset, or as it ends")
+        if (lite_bvalid_i) `SL_BROKE("s_axil_bvalid is high during the reset, or as it ends")
       end else if (rst_i) begin
         found = 0;
-        {broken_o, rule_o} <= 0;
+        rule_o = 0;
+        broken_o <= 0;
       end
       was_reset <= rst_i;
 
@@ -122,10 +126,10 @@ module systolab_rules #(
           while (beat_out != beat_in && burst_out != burst_in) begin
             {last, strobes} = beats[beat_out];
             if (last != (beat == more_beats[burst_out]))
-              broke("wlast must mark just the last beat that awlen announced");
+              `SL_BROKE("wlast must mark just the last beat that awlen announced")
             if (beat == 0)
               if ((strobes & ~first_lanes[burst_out]) != 0)
-                broke("wstrb is outside the transfer: it marks a byte below awaddr");
+                `SL_BROKE("wstrb is outside the transfer: it marks a byte below awaddr")
             beat_out = beat_out + 1;
             beat = last ? 0 : beat + 1;
             if (last) burst_out = burst_out + 1;
@@ -133,18 +137,18 @@ module systolab_rules #(
         end
         if (irq_i)
           if (unfinished != 0 || beat_out != beat_in)
-            broke("the interrupt came with a burst in flight");
+            `SL_BROKE("the interrupt came with a burst in flight")
         if (read_ends_i || write_ends_i) unfinished = unfinished - read_ends_i - write_ends_i;
 
         if (lite) begin
           if (lite_rvalid_i) begin
-            if (lite_reads == 0) broke("s_axil_rvalid rose before a read's address was taken");
-            if (lite_rresp_i !== OKAY) broke("s_axil_rresp must be OKAY");
+            if (lite_reads == 0) `SL_BROKE("s_axil_rvalid rose before a read's address was taken")
+            if (lite_rresp_i !== OKAY) `SL_BROKE("s_axil_rresp must be OKAY")
           end
           if (lite_bvalid_i) begin
             if (lite_addresses == 0 || lite_words == 0)
-              broke("s_axil_bvalid rose before a write's address and data were taken");
-            if (lite_bresp_i !== OKAY) broke("s_axil_bresp must be OKAY");
+              `SL_BROKE("s_axil_bvalid rose before a write's address and data were taken")
+            if (lite_bresp_i !== OKAY) `SL_BROKE("s_axil_bresp must be OKAY")
           end
           lite_reads = lite_reads + lite_ar_i - lite_rvalid_i;
           lite_addresses = lite_addresses + lite_aw_i - lite_bvalid_i;
