@@ -20,10 +20,15 @@ def release(corpus: Path) -> str:
     verilator = ("run", "zoo:resnet50", "--on", "verilator")
     bert = ("estimate", "zoo:bert_base")
     rows = [
-        _row("`estimate zoo:resnet50`, nothing cached", _ESTIMATE, cold=True, repeats=5),
+        _row("`estimate zoo:resnet50`, nothing cached", _ESTIMATE, cold=True, repeats=9),
         _row("`estimate zoo:bert_base`, against the same", bert, _ESTIMATE, cold=True),
         _row("`run zoo:resnet50 --on verilator`, build cached", verilator),
-        _row("a first `run` at `--dim 32` on Verilator, nothing cached", _FIRST_RUN, cold=True),
+        _row(
+            "a first `run` at `--dim 32` on Verilator, nothing cached",
+            _FIRST_RUN,
+            cold=True,
+            repeats=1,
+        ),
         _row(f"`run {Path(icarus[1]).name} --on icarus`, build cached", icarus),
     ]
     columns = ("Work", "Release 1: seconds", "MB", "Today: seconds", "MB", "Times as fast")
@@ -36,7 +41,7 @@ def _row(
     theirs: Sequence[str] = (),
     *,
     cold: bool = False,
-    repeats: int = 1,
+    repeats: int = 3,
 ) -> list[object]:
     commands = (_release_1(), theirs or ours), (SYSTOLAB, ours)
     for program, words in () if cold else commands:

@@ -34,6 +34,7 @@ CELL_CYCLES = {"icarus": 550_000, "verilator": 140_000_000}
 OVERHEAD_CELLS = 80
 SHARE_SECONDS = 5  # the least work that is worth a simulator of its own
 PROGRESS_SECONDS = 0.2
+MOST_LOOKS = 50  # at the clock, in a run that takes under so many seconds
 
 Advance = Callable[[str, int], object]  # the layer under way, and the cycles of all samples so far
 
@@ -162,7 +163,11 @@ class _Runs:
     async def _run_share(self, simulator: Simulator, share: range) -> None:
         scoreboard = self.scoreboard
         driver = await Driver.attach(simulator, scoreboard.target)
-        limits = replace(scoreboard.limits, stride=max(1, int(self.rate * PROGRESS_SECONDS)))
+        # The simulator rests at each look until this thread gets its turn, so a long run has few.
+        least = scoreboard.timing.cycles // MOST_LOOKS
+        stride = max(1, int(self.rate * PROGRESS_SECONDS), min(least, int(self.rate)))
+        quiet = max(scoreboard.limits.quiet, min(least, stride))
+        limits = replace(scoreboard.limits, stride=stride, quiet=quiet)
         for sample in share:
             inputs, note = self.samples[sample], partial(self.reached.__setitem__, sample)
             expected = in_background(partial(scoreboard.expect, inputs))

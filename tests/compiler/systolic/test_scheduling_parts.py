@@ -8,10 +8,16 @@ import pytest
 
 from systolab.compiler.errors import InputError
 from systolab.compiler.systolic import isa
-from systolab.compiler.systolic.emission.footprint import Resource, Touch
+from systolab.compiler.systolic.emission.conflicts import touches_of
+from systolab.compiler.systolic.emission.dependencies import find_dependencies
+from systolab.compiler.systolic.emission.footprint import Resource, Touch, footprint
 from systolab.compiler.systolic.emission.memory import Ring
+from systolab.compiler.systolic.isa.averages import duration
 from systolab.compiler.systolic.isa.encoding import decode, encode, layout
+from systolab.compiler.systolic.isa.table import InstructionTable
 from systolab.compiler.systolic.kernels.polyphase import passes
+from systolab.compiler.target import Target
+from systolab.testbench.stimulus.streams import random_stream
 
 
 def test_depthwise_passes_give_each_output_each_tap_once():
@@ -67,3 +73,46 @@ def test_every_field_survives_encoding_at_both_limits(kind):
     last = fields(kind)[-1].name
     with pytest.raises(InputError, match=last):
         encode([kind(**{last: 1 << 40})])
+
+
+@pytest.fixture(scope="module", params=range(3))
+def stream(request):
+    target = Target(4, 4, extensions=("int4", "int16", "doubleround"))
+    binary, _ = random_stream(target, request.param, 700)
+    return binary.instructions, InstructionTable(binary.code), target
+
+
+def test_a_form_has_the_time_and_the_footprint_of_its_instructions(stream):
+    instructions, table, target = stream
+    assert [duration(it, target) for it in instructions] == table.spread(
+        [duration(it, target) for it in table.forms]
+    )
+    assert table.waits.tolist() == [[getattr(i, n) for n in isa.WAIT_FIELDS] for i in instructions]
+    assert np.transpose(touches_of(table, target)).tolist() == [
+        [place, *touch[:-1]]
+        for place, it in enumerate(instructions)
+        for touch in footprint(it, target)
+        if touch.start < touch.stop
+    ]
+
+
+def test_every_conflict_follows_from_the_dependencies(stream):
+    instructions, table, target = stream
+    threads = table.unit + 4 * np.random.default_rng(0).integers(2, size=len(table))
+    needs = find_dependencies(
+        touches_of(table, target), threads, table.layer, overlap=True, prefetch=True
+    )
+    touched = [[it for it in footprint(i, target) if it.start < it.stop] for i in instructions]
+    ended, last, unordered = [], {}, 0
+    for place, thread in enumerate(threads.tolist()):
+        before = set(ended[last[thread]]) if thread in last else set()
+        for other, awaited in needs[place]:
+            assert threads[awaited] == other and awaited < place
+            before |= ended[awaited] | {*np.flatnonzero(threads[: awaited + 1] == other).tolist()}
+        ended.append(before)
+        last[thread] = place
+        for earlier in {*np.flatnonzero(threads[:place] != thread).tolist()} - before:
+            unordered += 1
+            for a, b in itertools.product(touched[place], touched[earlier]):
+                assert not (a.memory is b.memory and (a.writes or b.writes) and a.overlaps(b))
+    assert unordered > len(table)

@@ -232,6 +232,9 @@ def test_each_attribute_of_each_schema_is_followed_or_refused(tmp_path, whole):
         *_, (model, feed) = variable_forms(case.model, inputs)
         schema = onnx.defs.get_schema(node.op_type, model.opset_import[0].version)
         for formal in schema.attributes.values():
+            # Neither runtime has both; test_recurrent.py compares them through transposes.
+            if formal.name == "clip" and any(it.name == "layout" and it.i for it in node.attribute):
+                continue
             for value in other_values(formal, node):
                 proto = onnx.ModelProto.FromString(model.SerializeToString())
                 attributes = proto.graph.node[0].attribute
