@@ -35,6 +35,12 @@ def figures(number: float) -> str:
     return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
 
 
+def duration(microseconds: float) -> str:
+    if microseconds < 1e3:
+        return f"{figures(microseconds)} µs"
+    return f"{figures(microseconds / 1e3)} ms"
+
+
 def size(number_of_bytes: float) -> str:
     if number_of_bytes < KIB:
         return f"{number_of_bytes:,.0f} B"

@@ -32,6 +32,7 @@ _TEMPLATES.filters.update(
     change_name=advice.change_name,
     count=wording.count,
     dimension=wording.dimension,
+    duration=wording.duration,
     figures=wording.figures,
     given_up=wording.given_up,
     import_verdict=wording.import_verdict,

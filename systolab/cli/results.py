@@ -17,6 +17,7 @@ from systolab.reports.figures.files import clear_figures
 from systolab.reports.wording import (
     accuracy,
     dimension,
+    duration,
     figures,
     import_verdict,
     listing,
@@ -133,7 +134,7 @@ def summary(result: Result, area: AreaModel | None = None) -> Iterator[tuple[str
     large = "; a large share, which the cycles leave out" if host.is_large(result) else ""
     yield "Host", host.beside_cycles(result) + large
     if (total := result.cycles.total) is not None:
-        time = _time(total / result.target.clock_mhz)
+        time = duration(total / result.target.clock_mhz)
         yield "Total", f"{total:,} cycles, {time}; the host's part is {host.which_host(result)}"
     if prediction := _prediction(result):
         yield "Prediction", prediction
@@ -155,14 +156,10 @@ def _cycles(result: Result) -> str:
     if cycles.rtl is not None:
         text += f", {cycles.rtl:,} on the RTL"
     if micro := sum(layer.final_cycles for layer in result.layers) / clock:
-        text += f"; {_time(micro)} at {clock:g} MHz"
+        text += f"; {duration(micro)} at {clock:g} MHz"
     if result.utilisation:
         text += f", array {percent(result.utilisation)} busy"
     return text
-
-
-def _time(micro: float) -> str:
-    return f"{figures(micro)} µs" if micro < 1e3 else f"{figures(micro / 1e3)} ms"
 
 
 def _prediction(result: Result) -> str | None:

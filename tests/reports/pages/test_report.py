@@ -32,6 +32,15 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.parametrize(("microseconds", "shown"), [(4.17, "4.17 µs"), (1500, "1.5 ms")])
+def test_a_page_gives_a_time_in_the_terminals_unit(microseconds, shown, made_up, tmp_path):
+    result = made_up(["a", "b"])
+    clock = result.final_cycles / microseconds
+    result = replace(result, target=replace(result.target, clock_mhz=clock))
+    save_result(result, tmp_path)
+    assert f"<dd>{shown}</dd><dt>latency" in redraw([tmp_path]).read_text()
+
+
 def test_a_saved_result_is_drawn_again_and_names_stay_text(made_up, tmp_path):
     result = made_up(AWKWARD)
     save_result(result, tmp_path)
