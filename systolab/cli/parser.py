@@ -8,8 +8,8 @@ import systolab
 
 _MODEL = (
     "a .tflite, .onnx, .mlir, .tosa, SCALE-Sim .csv, .slab or .asm file; zoo:digits, zoo:resnet8, "
-    "zoo:resnet18, zoo:resnet50 or zoo:mobilenet_v2; conv2d:in=56x56x64,out=64,kernel=3x3; or "
-    "gemm:m=64,n=64,k=64"
+    "zoo:resnet18, zoo:resnet50, zoo:mobilenet_v2, zoo:deit_tiny, zoo:vit_base or zoo:bert_base; "
+    "conv2d:in=56x56x64,out=64,kernel=3x3; or gemm:m=64,n=64,k=64"
 )
 _EPILOG = (
     "Try `systolab run zoo:digits`. The exit status is 0 for a pass, 1 for a failed check, 2 for "
