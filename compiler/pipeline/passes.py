@@ -167,9 +167,8 @@ def _can_move_layers(backend: Backend, entry: Pass) -> bool:
 def _attach_target(module: Module) -> Module:
     """A module with no TOSA environment gets the hardware's, plus what its graph needs."""
     own = environment.attached(module.attributes)
-    chosen, note = environment_for(module.graph, own, module.target.environment)
-    notes = (*module.notes, note) if note else module.notes
-    return replace(module, attributes=environment.attach(module.attributes, chosen), notes=notes)
+    chosen = environment_for(module.graph, own, module.target.environment)
+    return replace(module, attributes=environment.attach(module.attributes, chosen))
 
 
 def _validate(module: Module) -> Module:

@@ -16,21 +16,22 @@ from systolab.compiler.tosa.program import TosaValue, Type
 from systolab.compiler.tosa.validation import Violation, environment_violations, listing, widened
 
 
-def environment_for(
-    graph: Graph, own: Environment | None, hardware: Environment
-) -> tuple[Environment, str | None]:
-    """The model's own environment, else the hardware's plus what it needs; and a note on that."""
-    if own is not None:
-        return own, None
-    chosen = widened(hardware, _violations(graph, hardware))
+def environment_for(graph: Graph, own: Environment | None, hardware: Environment) -> Environment:
+    """The model's own environment, else the hardware's plus what it needs."""
+    return widened(hardware, _violations(graph, hardware)) if own is None else own
+
+
+def environment_notes(graph: Graph, own: Environment | None, hardware: Environment) -> list[str]:
+    """For the author of a TOSA file: what `environment_for` adds to the hardware's, if anything."""
+    chosen = environment_for(graph, own, hardware)
     added = [name for name in chosen.profiles + chosen.extensions if name not in hardware]
     added += [f"level {chosen.level}"] * (chosen.level != hardware.level)
-    if not added:
-        return chosen, None
-    return chosen, (
+    if own is not None or not added:
+        return []
+    return [
         f"The model names no TOSA environment, so it gets the hardware's plus {', '.join(added)}; "
         "what needs more than the hardware has runs on the host"
-    )
+    ]
 
 
 def validate_graph(graph: Graph, environment: Environment) -> None:

@@ -20,6 +20,7 @@ from systolab.compiler.importers.pytorch import is_module
 from systolab.compiler.pipeline.compile import Options, compile_graph
 from systolab.compiler.target import ISA_REVISION, Target
 from systolab.compiler.target.file import ResolvedTarget
+from systolab.compiler.tosa.passes import environment_notes
 from systolab.rtl.declarations import declarations, for_rtl
 from systolab.rtl.sources import read_rtl
 from systolab.sim.cycles import describes
@@ -185,7 +186,10 @@ def prepare(
         from systolab.compiler.formats.dumps import Dumper
 
         settings = replace(settings, dump=Dumper(Path(folder)))
-    noted = replace(model.packed_for(resolved.target), notes=(*model.notes, *resolved.notes))
+    notes = [*model.notes, *resolved.notes]
+    if model.origin and model.origin.format == "tosa":
+        notes += environment_notes(model.graph, model.environment, resolved.target.environment)
+    noted = replace(model.packed_for(resolved.target), notes=tuple(notes))
     return noted, resolved.target, modelled_backends(several(options.get("backends", ()))), settings
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+import systolab
 from systolab.compiler.errors import CheckError, InputError
 from systolab.compiler.importers.load import load_model
 from systolab.compiler.importers.tosa import validate_file
@@ -100,14 +101,25 @@ def test_a_model_with_no_environment_gets_the_hardwares_plus_what_it_needs():
         load_model("gemm:m=1,n=2,k=3,weights=int4,acts=int16").graph,
         Target().environment,
     )
-    chosen, note = environment_for(graph, None, hardware)
+    chosen = environment_for(graph, None, hardware)
     assert chosen == Environment("8k", ("pro_int",), ("int16", "int4", "doubleround"))
-    assert "the hardware's plus int16, int4" in note
-    assert environment_for(graph, None, chosen) == (chosen, None)
-    assert environment_for(graph, hardware, chosen) == (hardware, None)
+    assert environment_for(graph, None, chosen) == chosen
+    assert environment_for(graph, hardware, chosen) == hardware
     validate_graph(graph, chosen)
     with pytest.raises(CheckError, match=r"(?s)int4.*int16"):
         validate_graph(graph, hardware)
+
+
+def test_only_a_tosa_file_gets_a_note_on_its_environment(file):
+    def notes(model, target=None):
+        return [it for it in systolab.estimate(model, target).notes if "TOSA environment" in it]
+
+    main = CLAMP.format(name="main")
+    (note,) = notes(file(main))
+    assert "the hardware's plus int16" in note
+    assert not notes(file(main), Target(extensions=("int16",)))
+    assert not notes(file(module(main, "int16")))
+    assert not notes("gemm:m=1,n=2,k=3,weights=int4,acts=int16")
 
 
 @pytest.mark.parametrize(
