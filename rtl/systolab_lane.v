@@ -116,6 +116,7 @@ module systolab_lane #(
     end
   // verilator lint_on WIDTH
   // verilator lint_on BLKSEQ
+  `undef SL_TAKE
 
   systolab_scale #(.VALUE_BITS(ACC_BITS), .BITS(SCALED_BITS), .DOUBLEROUND(DOUBLEROUND)) scale (
       .clk_i(clk_i), .enable_i(enable_i), .value_i(u_q), .multiplier_i(multiplier3_q),

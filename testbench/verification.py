@@ -34,7 +34,7 @@ CELL_CYCLES = {"icarus": 550_000, "verilator": 140_000_000}
 OVERHEAD_CELLS = 80
 SHARE_SECONDS = 5  # the least work that is worth a simulator of its own
 PROGRESS_SECONDS = 0.2
-MOST_LOOKS = 50  # at the clock, in a run that takes under so many seconds
+MOST_LOOKS = 50  # at a run's clock, unless that leaves more than a second between two
 
 Advance = Callable[[str, int], object]  # the layer under way, and the cycles of all samples so far
 

@@ -96,8 +96,11 @@ class Context:
         return Refusal(block.name, reason)
 
     def _match(self, kernel: KernelLike, block: Block, function: Function) -> Any:
-        """A kernel that reads only the block and its buffers is asked once, whichever pass asks."""
-        if not getattr(kernel, "is_local", False):
+        """A kernel that reads only the block and its buffers is asked once, whichever pass asks.
+
+        Its own class must say `is_local`, since a subclass may read more.
+        """
+        if not vars(type(kernel)).get("is_local"):
             return kernel.match(block, function, self.target)
         names = block.output, *(read.buffer for read in reads_of(block))
         buffers = (function.buffers[it] for name in names for it in (name, base_of(function, name)))

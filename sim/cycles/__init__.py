@@ -41,7 +41,8 @@ def count_cycles(
 ) -> Timing:
     """Raises CheckError if the program deadlocks, or has an instruction with no timing.
 
-    Where the code lies matters to a DRAM.
+    Instructions are encoded first, so InputError names a field that does not fit. Where the code
+    lies matters to a DRAM.
     """
     table = program if isinstance(program, InstructionTable) else InstructionTable(encode(program))
     for number, form in enumerate(table.forms):

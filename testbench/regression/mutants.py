@@ -30,7 +30,7 @@ _NOT_LOGIC = re.compile(
     r"//[^\n]*|/\*.*?\*/|`ifndef SYNTHESIS.*?`endif|`(?:include|ifn?def|endif)[^\n]*"
     r"|\bmodule\b.*?\n\);|\bwire\b[^;=]*\bunused_\w+\s*=[^;]*;|\bfor \([^;]*;[^;]*;[^)]*\)"
     r"|\b(?:wire|reg|input|function|localparam)\s+(?:signed\s+)?\[[^\]]*\]|\[[^\]\[]*:[^\]\[]*\]"
-    r"|`define[^\n]*:[^\n]*|\.WIDTH\([^)]*\)|@\*",
+    r"|`define[^\n]*:[^\n]*|\.WIDTH\((?:[^()]|\([^)]*\))*\)|@\*|\\(?=\n)",
     re.DOTALL,
 )
 _NUMBER = re.compile(r"(\d*'s?([bdh]))?([0-9a-f_]+)", re.IGNORECASE)

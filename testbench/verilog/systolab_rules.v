@@ -156,4 +156,5 @@ module systolab_rules #(
         end
       end
     end
+  `undef SL_BROKE
 endmodule

@@ -35,7 +35,7 @@ def order_instructions(function: Function, context: Context) -> Function:
     needs = find_dependencies(touches, threads, table.layer, overlap=overlap, prefetch=prefetch)
     order, waits = starting_order(table, threads.tolist(), needs, target)
     masks = bank_masks(touches, len(calls), target)[order].tolist()
-    had_some = table.waits.any() or table.banks.any()
+    had_some = not set[str]().union(*[it.args for it in calls]).isdisjoint(_PLACED)
     body = []
     for place, placed, banks in zip(order, waits, masks, strict=True):
         call, placed = calls[place], placed + banks

@@ -29,16 +29,24 @@ _PRODUCERS = {name for name, kind in INSTRUCTIONS.items() if issubclass(kind, Pr
 _probe_args = itemgetter(*PROBE_ARGS)
 
 
-def generate(function: Function, context: Context) -> Binary:
-    calls, constants = calls_of(function), function.buffers[function.attrs["constants"]]
-    assert constants.constant is not None and constants.address is not None
-    code_address = align(constants.address + constants.type.nbytes, 4 * KIB)
-    size = code_address + len(calls) * INSTRUCTION_BYTES
+def code_address(function: Function) -> int:
+    """After the tensors and the constants. Raises InputError if the code would end out of reach."""
+    constants = function.buffers[function.attrs["constants"]]
+    assert constants.address is not None
+    address = align(constants.address + constants.type.nbytes, 4 * KIB)
+    size = address + len(function.body) * INSTRUCTION_BYTES
     if size > ADDRESS_SPACE:
         raise InputError(
             f"the network needs {size / (1 << 30):.1f} GiB of external memory, and the "
             "accelerator addresses 4 GiB"
         )
+    return address
+
+
+def generate(function: Function, context: Context) -> Binary:
+    calls, constants = calls_of(function), function.buffers[function.attrs["constants"]]
+    assert constants.constant is not None and constants.address is not None
+    address = code_address(function)
     try:
         plans = msgspec.convert(function.attrs.get("plans", {}), dict[str, LayerPlan])
     except msgspec.ValidationError as error:
@@ -48,7 +56,7 @@ def generate(function: Function, context: Context) -> Binary:
     probes = ((index, _probe_args(args)) for index, args in posts if PROBE_ARGS[0] in args)
     return Binary(
         code=code,
-        code_address=code_address,
+        code_address=address,
         constants=constants.constant,
         constants_address=constants.address,
         inputs=tuple(_binding(function, name) for name in function.inputs),

@@ -68,7 +68,7 @@ def last_conflicts(touches: Touches, threads: Integers, turns: Integers) -> Inte
     count, width = len(threads), int(threads.max()) + 1
     # A history is one thread's reads, or its writes, of one memory; they lie one after another.
     key = (touches.memory * 2 + touches.writes) * width + threads[touches.place]
-    order = np.argsort(key.astype(np.uint8), kind="stable")
+    order = np.argsort(key.astype(np.uint16), kind="stable")
     touches, key = Touches(*(column[order] for column in touches)), key[order]
     firsts = np.flatnonzero(np.diff(key, prepend=-1))
     keys = key[firsts]

@@ -70,7 +70,7 @@ def _strided(
 
 def _dense(memory: Resource, writes: bool, it: isa.Instruction, field: str, size: int) -> Touch:
     first = getattr(it, field)
-    return Touch(memory, writes, first, first + size, field=field)
+    return Touch(memory, writes, first, first + size, first, field=field)
 
 
 def weight_lines(run: int, packed: bool, rows: int) -> int:

@@ -62,8 +62,10 @@ class Ring:
         """The address for `key`, and whether it must be loaded there."""
         if (address := self._held.get(key)) is not None:
             return address, False
-        address = self._held[key] = self.take(size)
-        self._oldest.append((self._next - size, key))
+        address = self.take(size)
+        if size <= self._size:
+            self._held[key] = address
+            self._oldest.append((self._next - size, key))
         return address, True
 
 

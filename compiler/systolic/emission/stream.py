@@ -41,7 +41,7 @@ class Stream:
         self._task_memos: dict[int, tuple[Task, dict[Hashable, Any]]] = {}
 
     def memo(self, task: Task) -> dict[Hashable, Any]:
-        """Room for what holds for every task of this form, in whichever layer."""
+        """Room for what holds for all tasks of this form, whatever their addresses and values."""
         if id(task) not in self._task_memos:
             self._task_memos[id(task)] = task, self._memos.setdefault(task, {})
         return self._task_memos[id(task)][1]

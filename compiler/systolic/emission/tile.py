@@ -60,7 +60,10 @@ class Tile:
         return range(groups[0] * each + channels[0], (groups[1] - 1) * each + channels[1])
 
     def once(self, work: Callable[["Tile"], T], case: Hashable = None) -> T:
-        """What `work` gives for this `Compute`'s first tile of that case."""
+        """What `work`, a named function, gave for this `Compute`'s first tile of that case.
+
+        All later tiles get the same object, so none may change it.
+        """
         memo, key = self.stream.memo(self.task), (work, id(self.compute), id(self.task), case)
         if (found := memo.get(key)) is None:
             found = memo[key] = work(self), self.compute  # which keeps its `id` its own

@@ -31,6 +31,7 @@ from systolab.compiler.target import LINE_PIXELS
 class DepthwiseKernel(Kernel):
     name: str = "depthwise"
     summary: str = "a depthwise kernel in one pass"
+    is_local: ClassVar[bool] = True
     spaces: ClassVar[Mapping[str, str]] = {**Kernel.spaces, "weights": WEIGHTS}
 
     def recognise(self, block: Block, function: Function, target: Target) -> WindowMatch:

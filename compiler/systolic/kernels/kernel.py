@@ -87,7 +87,6 @@ class Kernel(Primitive):
 
     summary: str = ""
     priority: int = 0
-    is_local: ClassVar[bool] = True  # `recognise` reads no buffers but the block's own
 
     def match(self, block: Block, function: Function, target: Target) -> Matched | Refusal:
         try:

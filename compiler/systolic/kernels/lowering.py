@@ -5,6 +5,7 @@ from itertools import islice
 from systolab.compiler.integers import align
 from systolab.compiler.kit import Buffer, Context, Function
 from systolab.compiler.systolic.emission.chain import emit_chain
+from systolab.compiler.systolic.emission.codegen import code_address
 from systolab.compiler.systolic.emission.nest import NestEmitter
 from systolab.compiler.systolic.emission.stream import Stream
 from systolab.compiler.systolic.isa.averages import alignment
@@ -38,4 +39,6 @@ def lower_micro_kernels(function: TileFunction, context: Context) -> Function:
     buffers[packed] = Buffer(constants.type, constants, address=stream.constants.address)
     attrs = {**function.attrs, "layers": stream.layers, "constants": packed}
     edges = function.inputs, function.outputs
-    return Function(function.name, *edges, buffers, tuple(stream.calls), attrs)
+    lowered = Function(function.name, *edges, buffers, tuple(stream.calls), attrs)
+    code_address(lowered)  # so that too large a network is named as that, and not by a field
+    return lowered

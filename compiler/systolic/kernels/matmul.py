@@ -36,6 +36,7 @@ class MatmulKernel(Kernel):
 
     name: str = "matmul"
     summary: str = "convolutions and dense layers on the array"
+    is_local: ClassVar[bool] = True
     spaces: ClassVar[Mapping[str, str]] = {**Kernel.spaces, "weights": WEIGHTS}
 
     def recognise(self, block: Block, function: Function, target: Target) -> WindowMatch:

@@ -1,6 +1,7 @@
 """The kernels that go past the array, straight to the accumulators."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from systolab.compiler.kit import Apply, Block, Function, Read, Target
 from systolab.compiler.systolic.emission.tile import Tile
@@ -18,6 +19,7 @@ from systolab.compiler.systolic.tiles.tilings import Tilings
 class PoolKernel(Kernel):
     name: str = "pool"
     summary: str = "window sums and maxima in the accumulators"
+    is_local: ClassVar[bool] = True
 
     def recognise(self, block: Block, function: Function, target: Target) -> WindowMatch:
         if block.reduction is None or block.reduction.op not in ("add", "max"):
@@ -49,6 +51,7 @@ class ScaleKernel(PoolKernel):
 
     name: str = "scale"
     summary: str = "copies, pads, rescales, adds and tables"
+    is_local: ClassVar[bool] = True
 
     def recognise(self, block: Block, function: Function, target: Target) -> WindowMatch:
         if block.reduction is not None:

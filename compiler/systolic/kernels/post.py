@@ -87,7 +87,7 @@ class PostPrimitive(Primitive):
 
     def lower(self, tile: Tile) -> None:
         stream, task, channels = tile.stream, tile.task, tile.channels
-        name, fixed, mix, tensor = tile.once(_setting)
+        name, fixed, mix, (probed, tensor) = tile.once(_setting)
         operands, args = task.operands, fixed.copy()
         if args["add"]:
             _place(args, tile, "residual", tile.images["residual"], _RESIDUAL)
@@ -106,7 +106,9 @@ class PostPrimitive(Primitive):
         _place(args, tile, "output", tile.images["output"], _OUTPUT)
         _place(args, tile, "output", tensor, _PROBE)
         args["height"], args["width"] = tile.size(task.geometry.y), tile.size(task.geometry.x)
-        args["channels"], args["acc"] = len(channels), tile.acc
+        args["channels"] = len(channels)
+        args["element"] = operands["output"].element_bytes.bit_length() - 1
+        args["acc"], args["probe_tensor"] = tile.acc, probed
         stream.add(name, args)
 
 
@@ -123,15 +125,14 @@ def _probed(output: Access, tensors: Container[str]) -> tuple[str, Image]:
     )
 
 
-def _setting(tile: Tile) -> tuple[str, dict[str, Any], dict[str, int], Image]:
+def _setting(tile: Tile) -> tuple[str, dict[str, Any], dict[str, int], tuple[str, Image]]:
     """What all tiles share: their instruction, its fields, the `Mix`, and the probed tensor."""
     operands, attrs = tile.task.operands, tile.compute.attrs
-    probed, tensor = _probed(operands["output"], tile.stream.tensors)
+    probed = _probed(operands["output"], tile.stream.tensors)
     args: dict[str, Any] = {name: it for name, it in attrs.items() if not name.startswith(_MIX)}
     args |= {"add": int("residual" in operands), "lookup": int("table" in operands)}
-    args |= {"element": operands["output"].element_bytes.bit_length() - 1, "probe_tensor": probed}
     mix = {it.removeprefix(_MIX): attrs[it] for it in attrs if it.startswith(_MIX)}
-    return "relative" if args.pop("relative", 0) else "post", args, mix, tensor
+    return "relative" if args.pop("relative", 0) else "post", args, mix, probed
 
 
 def _place(args: dict[str, Any], tile: Tile, role: str, image: Image, names: list[str]) -> None:

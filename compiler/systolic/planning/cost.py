@@ -80,7 +80,7 @@ def estimate(workload: Workload, tilings: Tilings, target: Target, free_banks: i
     step = work.cycles / steps
 
     external = {it.label: it.access for it in workload.external}
-    read, ended = external.get("input"), external.keys() - {"input"}
+    read, ended = external.get("input"), external.keys() & {"residual", "output"}
     # A copy is the same inside a loop that does not move its window.
     moved = [0] + [at + 1 for at, axis in enumerate(tilings.axes) if read and axis in read.axes]
     depths = range(tilings.summed + 1) if ended else [tilings.summed]

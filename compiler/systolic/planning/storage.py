@@ -33,7 +33,7 @@ from systolab.compiler.systolic.tiles.stripes import stripe_count
 from systolab.compiler.systolic.tiles.tilings import Tilings
 from systolab.compiler.systolic.tiles.transform import Staging, scheduled, staged_buffers
 
-MAX_INSTRUCTIONS = 600_000  # in one region; the compiler needs about 2 KB for each
+MAX_INSTRUCTIONS = 600_000  # in one region; the compiler needs about 3 KB for each
 MOST_SLOTS = 4
 
 

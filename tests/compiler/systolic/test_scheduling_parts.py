@@ -1,14 +1,17 @@
 """The small algorithms under the backend, each against brute force."""
 
 import itertools
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
 
+import systolab
 from systolab.compiler.errors import InputError
+from systolab.compiler.graph.builder import GraphBuilder
+from systolab.compiler.kit import Phase
 from systolab.compiler.systolic import isa
-from systolab.compiler.systolic.emission.conflicts import touches_of
+from systolab.compiler.systolic.emission.conflicts import HISTORY, touches_of
 from systolab.compiler.systolic.emission.dependencies import find_dependencies
 from systolab.compiler.systolic.emission.footprint import Resource, Touch, footprint
 from systolab.compiler.systolic.emission.memory import Ring
@@ -16,6 +19,7 @@ from systolab.compiler.systolic.isa.averages import duration
 from systolab.compiler.systolic.isa.encoding import decode, encode, layout
 from systolab.compiler.systolic.isa.table import InstructionTable
 from systolab.compiler.systolic.kernels.polyphase import passes
+from systolab.compiler.systolic.kit import MatmulKernel, systolic_backend
 from systolab.compiler.target import Target
 from systolab.testbench.stimulus.streams import random_stream
 
@@ -96,11 +100,12 @@ def test_a_form_has_the_time_and_the_footprint_of_its_instructions(stream):
     ]
 
 
-def test_every_conflict_follows_from_the_dependencies(stream):
+@pytest.mark.parametrize("prefetch", [True, False])
+def test_every_conflict_follows_from_the_dependencies(stream, prefetch):
     instructions, table, target = stream
     threads = table.unit + 4 * np.random.default_rng(0).integers(2, size=len(table))
     needs = find_dependencies(
-        touches_of(table, target), threads, table.layer, overlap=True, prefetch=True
+        touches_of(table, target), threads, table.layer, overlap=True, prefetch=prefetch
     )
     touched = [[it for it in footprint(i, target) if it.start < it.stop] for i in instructions]
     ended, last, unordered = [], {}, 0
@@ -113,6 +118,60 @@ def test_every_conflict_follows_from_the_dependencies(stream):
         last[thread] = place
         for earlier in {*np.flatnonzero(threads[:place] != thread).tolist()} - before:
             unordered += 1
+            assert prefetch or len({*table.layer[earlier : place + 1].tolist()}) == 1
             for a, b in itertools.product(touched[place], touched[earlier]):
                 assert not (a.memory is b.memory and (a.writes or b.writes) and a.overlaps(b))
-    assert unordered > len(table)
+    assert unordered > len(table) * prefetch
+
+
+def test_a_load_waits_for_all_that_is_too_old_to_compare():
+    stores = [isa.Store(local=1024, external=4096)] * (HISTORY + 10)
+    table = InstructionTable(encode([*stores, isa.Load()]))
+    touches = touches_of(table, Target())
+    *_, last = find_dependencies(touches, table.unit, table.layer, overlap=True, prefetch=True)
+    assert last == [(isa.Unit.STORE, 10)]
+
+
+def test_a_ring_never_claims_what_is_larger_than_itself():
+    ring = Ring(8)
+    ring.hold("sums", 9)
+    assert "sums" not in ring
+
+
+def test_a_network_past_the_address_space_is_named_as_that():
+    b = GraphBuilder()
+    images = [b.input(name, (1, 4096, 4096, 64)) for name in "xyz"]
+    window = {"kernel": (3, 3), "stride": (1, 1), "pad": (1, 1, 1, 1)}
+    graph = b.finish([b.add("max_pool2d", it, **window) for it in images])
+    with pytest.raises(InputError, match=r"needs 6\.0 GiB of external memory"):
+        systolab.estimate(graph, Target(64, 64, scratchpad_kib=8192, accumulator_kib=8192))
+
+
+def test_a_kernel_is_asked_again_unless_it_is_local_and_its_buffers_are_the_same():
+    asked = []
+
+    class Curious(MatmulKernel):
+        def recognise(self, block, function, target):
+            asked.append(self.name)
+            return super().recognise(block, function, target)
+
+    class Local(Curious):
+        is_local = True
+
+    def probe(function, context):
+        block, buffers = function.body[0].block, function.buffers
+        other = replace(function, buffers={**buffers, block.output: replace(buffers[block.output])})
+        for name in ("curious", "local"):
+            context.select_kernel(block, other, name)
+            asked.clear()
+            for it in (function, function, other):
+                context.select_kernel(block, it, name)
+            counts.append(len(asked))
+        return function
+
+    backend, counts = systolic_backend(), []
+    backend.add_micro_kernel(Curious("curious"))
+    backend.add_micro_kernel(Local("local"))
+    backend.add_loop_pass(Phase.TIR_PHASE_0, probe)
+    systolab.compile("gemm:m=4,n=4,k=4", backends=[backend])
+    assert counts == [3, 2]

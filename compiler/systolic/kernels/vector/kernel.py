@@ -139,6 +139,7 @@ class VectorKernel(RowKernel):
 
     name: str = "vector"
     summary: str = "elementwise arithmetic, and sums and maxima of rows, on the lanes"
+    is_local: ClassVar[bool] = True
     spaces: ClassVar[Mapping[str, str]] = {
         **dict.fromkeys((*OPERANDS, "output"), SCRATCHPAD),
         **dict.fromkeys(("table", "parameters"), PARAMETERS),

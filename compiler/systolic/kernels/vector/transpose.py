@@ -49,6 +49,7 @@ class TransposeKernel(RowKernel):
 
     name: str = "transpose"
     summary: str = "transposition, a square of bytes at a time"
+    is_local: ClassVar[bool] = True
     spaces: ClassVar[Mapping[str, str]] = {"input": SCRATCHPAD, "output": SCRATCHPAD}
 
     def recognise(self, block: Block, function: Function, target: Target) -> Matched:

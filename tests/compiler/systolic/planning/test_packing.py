@@ -124,10 +124,11 @@ def test_the_random_networks_of_the_regression_reach_every_packing(monkeypatch):
         return best
 
     monkeypatch.setattr(choice, "fastest", noted)
-    target = Target()
+    target, every = Target(), {".wide", ".strips", "vector"}
     for seed in range(40):
-        compile_graph(random_network(target, seed, 1, ["stem"])[0], target, modelled_backends())
-    assert seen >= {".wide", ".strips", "vector"}
+        if not seen >= every:
+            compile_graph(random_network(target, seed, 1, ["stem"])[0], target, modelled_backends())
+    assert seen >= every
 
 
 @pytest.mark.slow
