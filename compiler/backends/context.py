@@ -31,7 +31,7 @@ class Context:
     disabled: frozenset[str] = frozenset()
     schedule: Mapping[str, Any] = field(default_factory=dict)  # the user's, by layer name
     _matches: dict[tuple[int, int], tuple[list[object], Any]] = field(
-        default_factory=dict, kw_only=True, compare=False, repr=False
+        default_factory=dict, init=False, compare=False, repr=False
     )
 
     @property

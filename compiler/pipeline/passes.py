@@ -67,8 +67,9 @@ class Compilation:
             raise InputError(f"there is no {unknown[0]!r} to disable; there are {', '.join(known)}")
 
     def context(self, backend: str, module: Module) -> Context:
-        given = self.backends[backend], module, self.disabled, self.schedule
-        return Context(*given, _matches=self._matches)
+        context = Context(self.backends[backend], module, self.disabled, self.schedule)
+        object.__setattr__(context, "_matches", self._matches)  # all passes share one
+        return context
 
     def stages(self) -> Iterator[Stage]:
         built_in = (
