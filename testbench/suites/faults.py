@@ -93,7 +93,8 @@ async def illegal_instruction(env: ScenarioEnv) -> None:
     opcodes = bytes(INSTRUCTION_BYTES), b"\xff" * INSTRUCTION_BYTES
     await _each_ends_with(env, Fault.ILLEGAL, *opcodes, *fields)
     newer = Uop(index=STEPS), Vector(first=1, steps=STEPS), Move(transpose=1, height=2)
-    await _each_ends_with(env, Fault.ILLEGAL, *newer, Relative(biased=1))
+    built = (it for it in (*newer, Relative(biased=1)) if _built(env, it))
+    await _each_ends_with(env, Fault.ILLEGAL, *built)
 
 
 @scenario

@@ -1,5 +1,6 @@
 """Scripts, backends, cocotb tests and a copy of rtl/, all from release 1, run unedited."""
 
+import json
 import os
 import runpy
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import systolab
+from systolab.reports.area import model
 from systolab.testbench.tools import find_tool
 
 pytestmark = pytest.mark.usefixtures("made")
@@ -16,7 +18,11 @@ CONV = "conv2d:in=6x6x3,out=5,kernel=3x3,pad=same"
 
 
 @pytest.mark.parametrize("name", ["readme", pytest.param("api", marks=pytest.mark.slow)])
-def test_the_manuals_scripts(name):
+def test_the_manuals_scripts(name, monkeypatch):
+    """One has a budget of area, from before RAMs were priced by their ports; it gets that price."""
+    prices = json.loads(model.DEFAULT_MODEL.read_text()) | {"sram_um2_per_bit": 0.528}
+    Path("prices.json").write_text(json.dumps(prices))
+    monkeypatch.setattr(model, "DEFAULT_MODEL", Path("prices.json").resolve())
     assert "systolab" in runpy.run_path(f"scripts/{name}.py")  # they hold assertions of their own
 
 
@@ -86,9 +92,10 @@ def test_a_wrong_value_of_its_rtl_still_fails():
     assert systolab.run(CONV, systolab.Target(4, 4), rtl="rtl").status == "fail"
 
 
-@pytest.mark.parametrize(
-    "tests", ["units.(registers|decode)$|streams.mixed", pytest.param(".", marks=pytest.mark.slow)]
-)
+SOME = "units.(registers|decode)$|streams.mixed|faults.illegal"
+
+
+@pytest.mark.parametrize("tests", [SOME, pytest.param(".", marks=pytest.mark.slow)])
 def test_its_rtl_passes_the_regression(cli, tests):
     cli(f"regress --target target.toml --rtl rtl --filter {tests} --seed 1 --jobs 1 --out out")
 
