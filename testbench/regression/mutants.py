@@ -27,7 +27,8 @@ _PAIRS = (
 OPERATORS = {**dict(_PAIRS), **{b: a for a, b in _PAIRS}, ">>>": ">>", "*": "+", "!": "", "~": ""}
 
 _NOT_LOGIC = re.compile(
-    r"//[^\n]*|/\*.*?\*/|`ifndef SYNTHESIS.*?`endif|`(?:include|ifn?def|endif)[^\n]*"
+    r"//[^\n]*|/\*.*?\*/|`ifndef SYNTHESIS.*?`endif|`ifdef VERILATOR.*?`(?:else|endif)"
+    r"|`(?:include|ifn?def|endif)[^\n]*"
     r"|\bmodule\b.*?\n\);|\bwire\b[^;=]*\bunused_\w+\s*=[^;]*;|\bfor \([^;]*;[^;]*;[^)]*\)"
     r"|\b(?:wire|reg|input|function|localparam)\s+(?:signed\s+)?\[[^\]]*\]|\[[^\]\[]*:[^\]\[]*\]"
     r"|`define[^\n]*:[^\n]*|\.WIDTH\((?:[^()]|\([^)]*\))*\)|@\*|\\(?=\n)",

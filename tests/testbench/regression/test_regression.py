@@ -226,3 +226,8 @@ def test_one_target_runs_every_test():
         return {(job.suite, test) for job in jobs for test in job.tests}
 
     assert names(built_in_jobs(TARGETS[-1])) == names(built_in_jobs())
+
+
+def test_what_only_verilator_reads_has_no_mutants():
+    text = b"`ifdef VERILATOR\nassign a = b + c;\n`else\nassign a = b & c;\n`endif\n"
+    assert [it.after for it in draw({"rtl/both.v": text}, 0)] == ["assign a = b | c;"]
