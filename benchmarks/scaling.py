@@ -1,21 +1,12 @@
 """How time and memory grow with ten times the work, and what the largest topologies take."""
 
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.measure import SYSTOLAB, WORK, build, markdown, measure, systolab
-
-_BLOCK = """
-    n# = LayerNormalization(x#, g#)
-    q# = MatMul(n#, wq#)  k# = MatMul(n#, wk#)  v# = MatMul(n#, wv#)
-    t# = Transpose <perm = [0, 2, 1]> (k#)
-    s# = MatMul(q#, t#)  p# = Softmax(s#)  c# = MatMul(p#, v#)
-    a# = MatMul(c#, wo#)  r# = Add(x#, a#)
-    h# = MatMul(r#, up#)  f# = Relu(h#)  m# = MatMul(f#, down#)
-    xNEXT = Add(r#, m#)
-"""
 
 
 def scaling(corpus: Path) -> str:
@@ -71,22 +62,8 @@ def _pixels(count: int) -> Sequence[object]:
 
 def _tokens(count: int) -> Sequence[object]:
     """Four encoder blocks of one head. Their MACs grow 28-fold from 128 tokens to 1,280."""
-    import onnx
-
-    random, weights, lines = np.random.default_rng(0), [], []
-    for n in range(4):
-        for name, shape in {"g": (128,), "up": (128, 256), "down": (256, 128)}.items():
-            values = random.normal(0, 0.1, shape).astype(np.float32)
-            weights.append(onnx.numpy_helper.from_array(values, f"{name}{n}"))
-        for name in "qkvo":
-            values = random.normal(0, 0.1, (128, 128)).astype(np.float32)
-            weights.append(onnx.numpy_helper.from_array(values, f"w{name}{n}"))
-        lines.append(_BLOCK.replace("#", str(n)).replace("NEXT", str(n + 1)))
-    tensor = f"float[1,{count},128]"
-    graph = f"encoder ({tensor} x0) => ({tensor} x4) {{ {' '.join(lines)} }}"
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 20]> {graph}')
-    model.graph.initializer.extend(weights)
-    onnx.save(model, file := WORK / "encoder.onnx")
+    file = WORK / "encoder.onnx"  # by another process, as each child's peak starts from ours
+    measure([sys.executable, Path(__file__).with_name("encoder.py"), count, file])
     return [file]
 
 
