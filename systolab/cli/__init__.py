@@ -63,7 +63,7 @@ def _report(failure: SystolabError) -> int:
 def _prepare_process() -> None:
     # The products are small, so BLAS's threads only spin, on cores that simulators need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(1_000_000)  # a program is a great many small objects, with no cycles
+    gc.set_threshold(1_000_000)  # a program is a great many small objects, most of them kept
     atexit.register(gc.freeze)  # so the interpreter does not search them on its way out either
     warnings.filterwarnings("ignore", category=SyntaxWarning, module=".*pyverilog")
     for number in (signal.SIGTERM, signal.SIGHUP):  # unwind as on Ctrl-C: no simulator is left
