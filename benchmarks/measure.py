@@ -55,9 +55,8 @@ def systolab(
     return measurement, json.loads((out / "result.json").read_text())
 
 
-@cache
 def run_on(engine: str, model: str) -> tuple[Measurement, dict[str, Any]]:
-    """One run of a model with its simulator already built, however many tables show it."""
+    """One run of a model with its simulator already built."""
     build(engine)
     return systolab("run", model, "--on", engine, "--no-report")
 

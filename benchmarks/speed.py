@@ -2,23 +2,26 @@
 
 import statistics
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from benchmarks import peers
-from benchmarks.measure import SYSTOLAB, WORK, markdown, measure, run_on, systolab
+from benchmarks.measure import SYSTOLAB, WORK, Measurement, markdown, measure, run_on, systolab
 
-_REPEATS = 5
+_RUNS = 3
+_REPEATS = 5  # of a short command
+
+_Run = tuple[Measurement, dict[str, Any]]
 
 
 def speed(corpus: Path) -> str:
     resnet8 = resnet8_of(corpus)
-    with tempfile.TemporaryDirectory() as empty:
-        cold = systolab("estimate", "zoo:resnet50", "--no-report", env={"XDG_CACHE_HOME": empty})
     runs = {
-        "`estimate zoo:resnet50`, nothing cached": cold,
-        "`run zoo:resnet50 --on model`": run_on("model", "zoo:resnet50"),
-        "`run zoo:resnet50 --on verilator`": run_on("verilator", "zoo:resnet50"),
-        f"`run {Path(resnet8).name} --on icarus`": run_on("icarus", resnet8),
+        "`estimate zoo:resnet50`, nothing cached": _median(_cold_estimate() for _ in range(_RUNS)),
+        "`run zoo:resnet50 --on model`": _median_on("model", "zoo:resnet50"),
+        "`run zoo:resnet50 --on verilator`": _median_on("verilator", "zoo:resnet50"),
+        f"`run {Path(resnet8).name} --on icarus`": _median_on("icarus", resnet8),
     }
     peer = peers.scalesim(resnet8)
     figures = [
@@ -37,6 +40,19 @@ def speed(corpus: Path) -> str:
             for work, n, time, peak in figures
         ],
     )
+
+
+def _cold_estimate() -> _Run:
+    with tempfile.TemporaryDirectory() as empty:
+        return systolab("estimate", "zoo:resnet50", "--no-report", env={"XDG_CACHE_HOME": empty})
+
+
+def _median_on(engine: str, model: str) -> _Run:
+    return _median(run_on(engine, model) for _ in range(_RUNS))
+
+
+def _median(runs: Iterable[_Run]) -> _Run:
+    return sorted(runs, key=lambda it: it[0].seconds)[_RUNS // 2]
 
 
 def startup(corpus: Path) -> str:
