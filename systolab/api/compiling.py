@@ -107,8 +107,10 @@ def compile(model: Source, target: AnyTarget = None, **options: Unpack[CompileOp
     if isinstance(loaded, Compiled):
         return _as_it_is(loaded, target, options)
     started = time.perf_counter()
+    notes = target_notes(loaded, target)
     loaded, resolved, backends, settings = prepare(loaded, target, options)
     program = compile_graph(loaded.graph, resolved, backends, settings)
+    program = replace(program, notes=(*notes, *program.notes))
     schedule = options.get("schedule")
     made_from = (Path(schedule),) if isinstance(schedule, str | os.PathLike) else ()
     seconds, specs = time.perf_counter() - started, _specs(options.get("backends", ()))
@@ -172,7 +174,7 @@ def rtl_notes(rtl: File | None, target: Target | None = None) -> list[str]:
 def prepare(
     model: Model, target: AnyTarget, options: CompileOptions
 ) -> tuple[Model, Target, list[Backend], Options]:
-    """The pipeline's arguments. The target's notes for the user join the model's."""
+    """The pipeline's arguments."""
     if unknown := options.keys() - CompileOptions.__annotations__.keys():
         raise TypeError(f"there is no option {min(unknown)!r}")
     resolved, folder = _resolved(target), options.get("dump_ir")
@@ -186,11 +188,17 @@ def prepare(
         from systolab.compiler.formats.dumps import Dumper
 
         settings = replace(settings, dump=Dumper(Path(folder)))
-    notes = [*model.notes, *resolved.notes]
+    backends = modelled_backends(several(options.get("backends", ())))
+    return model.packed_for(resolved.target), resolved.target, backends, settings
+
+
+def target_notes(model: Model, target: AnyTarget) -> list[str]:
+    """They are kept out of the model's own notes, as it may be compiled for another target."""
+    resolved = _resolved(target)
+    notes = list(resolved.notes)
     if model.origin and model.origin.format == "tosa":
         notes += environment_notes(model.graph, model.environment, resolved.target.environment)
-    noted = replace(model.packed_for(resolved.target), notes=tuple(notes))
-    return noted, resolved.target, modelled_backends(several(options.get("backends", ()))), settings
+    return notes
 
 
 def several(given: Collection[Any]) -> list[Any]:

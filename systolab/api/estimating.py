@@ -16,6 +16,7 @@ from systolab.api.compiling import (
     load,
     prepare,
     rtl_notes,
+    target_notes,
 )
 from systolab.api.description import describe, describe_compiled
 from systolab.api.progress import Progress, Report
@@ -36,8 +37,10 @@ def inspect(model: Source, target: AnyTarget = None, **options: Unpack[CompileOp
     loaded = load(model, backends=options.get("backends", ()))
     if isinstance(loaded, Compiled):
         return _noted(describe_compiled(compile(loaded, target, **options), None))
+    notes = target_notes(loaded, target)
     loaded, resolved, backends, settings = prepare(loaded, target, options)
-    return _noted(describe(loaded, partition_graph(loaded.graph, resolved, backends, settings)))
+    program = partition_graph(loaded.graph, resolved, backends, settings)
+    return _noted(describe(loaded, program), *notes)
 
 
 def estimate(

@@ -120,6 +120,9 @@ def test_only_a_tosa_file_gets_a_note_on_its_environment(file):
     assert not notes(file(main), Target(extensions=("int16",)))
     assert not notes(file(module(main, "int16")))
     assert not notes("gemm:m=1,n=2,k=3,weights=int4,acts=int16")
+    assert note in systolab.inspect(file(main)).notes
+    again = systolab.compile(file(main)).model
+    assert notes(again) == [note] and not notes(again, Target(extensions=("int16",)))
 
 
 @pytest.mark.parametrize(
