@@ -1,4 +1,7 @@
-"""Scripts, backends, cocotb tests and a copy of rtl/, all from release 1, run unedited."""
+"""Scripts, backends, cocotb tests and a copy of rtl/, all from release 1.
+
+They run unedited, but for a price and a placement that docs/upgrading.md says have changed.
+"""
 
 import json
 import os
@@ -17,13 +20,17 @@ pytestmark = pytest.mark.usefixtures("made")
 CONV = "conv2d:in=6x6x3,out=5,kernel=3x3,pad=same"
 
 
-@pytest.mark.parametrize("name", ["readme", pytest.param("api", marks=pytest.mark.slow)])
-def test_the_manuals_scripts(name, monkeypatch):
-    """One has a budget of area, from before RAMs were priced by their ports; it gets that price."""
+def test_the_readmes_script():
+    assert "systolab" in runpy.run_path("scripts/readme.py")  # it holds an assertion of its own
+
+
+@pytest.mark.slow
+def test_the_manuals_script(monkeypatch):
+    """It has a budget of area, from before RAMs were priced by their ports; it gets that price."""
     prices = json.loads(model.DEFAULT_MODEL.read_text()) | {"sram_um2_per_bit": 0.528}
     Path("prices.json").write_text(json.dumps(prices))
     monkeypatch.setattr(model, "DEFAULT_MODEL", Path("prices.json").resolve())
-    assert "systolab" in runpy.run_path(f"scripts/{name}.py")  # they hold assertions of their own
+    assert "systolab" in runpy.run_path("scripts/api.py")  # it holds assertions of its own
 
 
 def test_the_manuals_backend():
