@@ -61,8 +61,9 @@ def instructions(program):
 
 
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
-def test_random_networks_are_exact_and_their_work_is_on_the_device(target):
-    for seed in range(20):
+@pytest.mark.parametrize("first", [0, pytest.param(10, marks=pytest.mark.slow)])
+def test_random_networks_are_exact_and_their_work_is_on_the_device(target, first):
+    for seed in range(first, first + 10):
         program = checked(*random_network(target, seed, 1 + seed % 6), target)
         reasons = [it.reason for it in program.placements if it.reason]
         assert all("not worth a launch" in reason for reason in reasons), seed

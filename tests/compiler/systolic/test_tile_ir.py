@@ -132,7 +132,10 @@ def damaged(text, seed):
     return text[:left] + new + text[right:]
 
 
-@pytest.mark.parametrize("name", ["fused", "fuse_layers", "tile", "flatten_storage"])
+@pytest.mark.parametrize(
+    "name",
+    ["fused", pytest.param("fuse_layers", marks=pytest.mark.slow), "tile", "flatten_storage"],
+)
 def test_damaged_text_is_refused_or_means_what_it_says(name):
     text = FUSED if name == "fused" else (CASES / f"{name}.expected").read_text()
     outcomes = Counter()

@@ -73,14 +73,10 @@ def assert_exact_on_the_array(result, expected=None):
 @pytest.mark.parametrize(
     "file",
     [
-        "mlperf_kws_int8.tosa",
         "mlperf_resnet8_int8.dynamic.mlir",
         *(
-            pytest.param(f"mlperf_kws_int8{form}", marks=slow)
-            for form in (".mlir", ".generic.mlir")
-        ),
-        *(
-            pytest.param(f"mlperf_resnet8_int8{form}", marks=slow)
+            pytest.param(f"mlperf_{name}_int8{form}", marks=slow)
+            for name in ("kws", "resnet8")
             for form in (".mlir", ".generic.mlir", ".tosa")
         ),
     ],

@@ -74,6 +74,7 @@ def same_table(home, out):
     return (out / "sweep.csv").read_bytes() == (home / "whole" / "sweep.csv").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_leaves_no_worker_and_goes_on_to_the_same_table(home, tmp_path):
     with sweeping(home, tmp_path, "--jobs", 2) as sweep:
         wait_until(lambda: len(finished_points(tmp_path)) >= 4)

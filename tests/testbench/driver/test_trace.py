@@ -12,7 +12,7 @@ from systolab.testbench.simulators.processes import Build, finish, simulate
 from systolab.testbench.stimulus.streams import random_stream
 
 
-@pytest.mark.parametrize("simulator", ["icarus", "verilator"])
+@pytest.mark.parametrize("simulator", ["icarus", pytest.param("verilator", marks=pytest.mark.slow)])
 def test_the_trace_is_whole_after_every_wait(simulator, request):
     if simulator == "verilator":
         request.getfixturevalue("verilator")

@@ -156,6 +156,7 @@ def test_a_users_test_gets_the_whole_target(command, own_tests):
     assert command("regress", *own_tests(test), "--set", "mem_latency=7")[0] == 0
 
 
+@pytest.mark.slow
 def test_the_makefile_runs_one_unit(tmp_path, edited_rtl):
     build = tmp_path / "my build"
 

@@ -61,6 +61,7 @@ def schedule_of(spec, finalist):
     return {spec.partition(":")[0]: [[it.axis, it.step] for it in finalist.loops]}
 
 
+@pytest.mark.slow
 def test_the_estimate_is_close_to_the_cycle_model():
     errors = {}
     for spec, target in layers(60):

@@ -53,7 +53,13 @@ def form_of(program):
     return names & {"conv", "pool", "vector"}
 
 
-@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+@pytest.mark.parametrize(
+    "target",
+    [
+        pytest.param(target, id=name, marks=[pytest.mark.slow] * (place % 2))
+        for place, (name, target) in enumerate(TARGETS.items())
+    ],
+)
 def test_any_packing_is_exact_whether_it_pays_or_not(target, monkeypatch):
     random, taken = np.random.default_rng(0), Counter()
 
